@@ -19,6 +19,11 @@ def interpolate(values: Array, position: Array) -> Array:
     return _Cubic()(values, position, position)
 
 
+def pick(values: Array, places: np.ndarray) -> Array:
+    """The values at places along the last axis. Other axes broadcast."""
+    return values[..., places] if places.ndim == 1 else _Pick()(values, places, places)
+
+
 def integrate(nodes: np.ndarray, values: Array, lo: Array, hi: Array) -> Array:
     """Integrals from `lo` to `hi` of straight lines between points; zero past the ends.
 
@@ -70,6 +75,21 @@ class _Table(KernelOp):
     def _points(self, inputs: Any) -> dict[int, tuple[int, tuple]]:
         """For each input of points: the sign of its derivative, and the inputs that give it."""
         raise NotImplementedError
+
+
+class _Pick(_Table):
+    gufunc_signature = "(d),(o),(n),(),()->(o)"
+    dtypes = ("float64",) * 2 + ("int64",) * 3 + ("float64",)
+
+    def _points(self, inputs: Any) -> dict[int, tuple[int, tuple]]:
+        return {}
+
+    @staticmethod
+    def kernel(data: Any, like: Any, places: Any, order: Any, transposed: Any, out: Any) -> None:
+        for j in range(len(out)):
+            out[j] = 0.0 if transposed else data[places[j]]
+        for j in range(len(places) if transposed else 0):
+            out[places[j]] += data[j]
 
 
 class _Cubic(_Table):

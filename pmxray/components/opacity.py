@@ -9,10 +9,10 @@ import numpy as np
 from . import arrays as xp
 from .arrays import Array
 from .grid import Grid, gauss
-from .interpolation import integrate
+from .interpolation import integrate, pick
 
 _ORDER = 8  # of the Gauss rule in a bin with an edge, a resonance or a steep slope
-_SMOOTH = 0.012  # the relative spread of σ in a bin below which its variance tells enough
+_SMOOTH = 0.025  # the relative spread of σ in a bin below which its variance tells enough
 _CELL = 0.002  # the largest step in ln E of a table that is interpolated linearly
 
 
@@ -36,9 +36,9 @@ class Opacity:
             return integrate(self.energy, values, grid.lo, grid.hi) / grid.width
         rule = _rule(self, grid.edges.shape, grid.edges.tobytes())
         mean, is_smooth, variance, nodes, weights, place = rule
-        smooth = xp.exp(column * -mean) * (is_smooth + (column * column) * (variance / 2))
-        rough = (xp.exp(xp.per_bin(column) * -nodes) * weights).sum(axis=-2)
-        return smooth + rough[..., place]
+        smooth = xp.fast_exp(column * -mean) * (is_smooth + (column * column) * (variance / 2))
+        rough = (xp.fast_exp(xp.per_bin(column) * -nodes) * weights).sum(axis=-2)
+        return smooth + pick(rough, place)
 
 
 def refined(
@@ -71,22 +71,21 @@ def _rule(opacity: Opacity, shape: tuple[int, ...], data: bytes) -> tuple[np.nda
     sigma, weight = (np.concatenate([sample[k] for sample in samples]) for k in (1, 2))
     weight /= np.bincount(bins, weight)[bins]
     mean = np.bincount(bins, weight * sigma)
-    variance = np.bincount(bins, weight * (sigma - mean[bins]) ** 2)
+    square = (sigma - mean[bins]) ** 2
+    variance = np.bincount(bins, weight * square)
 
-    rough = (variance > (_SMOOTH * mean) ** 2).reshape(-1, n).any(axis=0)
-    used = rough[bins % n]
-    groups = (np.cumsum(np.tile(rough, len(edges))) - 1)[bins[used]]
-    log_nodes, weights = _gauss_rule(groups, np.log(sigma[used] + 1e-9), weight[used])
+    # Unlike the variance, the fourth moment notices an edge that only just cuts a bin.
+    rough = np.bincount(bins, weight * square**2) > (_SMOOTH * mean) ** 4
+    used = rough[bins]
+    groups = (np.cumsum(rough) - 1)[bins[used]]
+    log_nodes, shares = _gauss_rule(groups, np.log(sigma[used] + 1e-9), weight[used])
+    mean, variance, rough = (x.reshape(*shape[:-1], n) for x in (mean, variance, rough))
     # With two empty rules no axis has length one, so every grid gives a graph of one structure.
-    nodes, weights = (
-        np.pad(x.reshape(len(edges), rough.sum(), _ORDER), ((0, 0), (2, 0), (0, 0)))
-        .swapaxes(1, 2)
-        .reshape(*shape[:-1], _ORDER, -1)
-        .copy()
-        for x in (np.maximum(np.exp(log_nodes) - 1e-9, 0), weights)
-    )
-    mean, variance = (x.reshape(*shape[:-1], n) for x in (mean, variance))
-    place = rough * (np.cumsum(rough) + 1)
+    place = rough * (np.cumsum(rough, axis=-1) + 1)
+    nodes, weights = np.zeros((2, *shape[:-1], _ORDER, max(place.max(), 1) + 1))
+    slots = *rough.nonzero()[:-1], place[rough]
+    nodes.swapaxes(-1, -2)[slots] = np.maximum(np.exp(log_nodes) - 1e-9, 0)
+    weights.swapaxes(-1, -2)[slots] = shares
     return mean, 1.0 - rough, variance * ~rough, nodes, weights, place
 
 
