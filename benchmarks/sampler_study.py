@@ -12,7 +12,7 @@ import numpy as np
 import pymc as pm
 
 import pmxray as px
-from pmxray.inference.result import stacked_draws
+from pmxray.inference.evaluation import stacked_draws
 from tests.fits import observe, power_law_model, sample
 from tests.inference import problems
 

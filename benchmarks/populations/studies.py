@@ -10,7 +10,7 @@ import sky
 from scipy import stats
 
 import pmxray as px
-from pmxray.likelihood.population.density import evaluated
+from pmxray.components.interpreter import evaluated
 
 QUIET = {"random_seed": 0, "progressbar": False}
 RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ..inference.fitting.fit import flattened, labelled
+from ..inference.fitting.fit import labelled
 from ..inference.fitting.objective import Datasets, Objective
 from ..inference.fitting.simulations import Simulations, truths
 from ..inference.fitting.space import Space
@@ -84,9 +84,9 @@ def bootstrap(
 def intervals(space: Space, x: np.ndarray, prob: float, truth: Any = None) -> xr.DataArray:
     """The central interval of every variable over a batch of fits, less its true value if given."""
     fitted = np.isfinite(x).all(axis=1)
-    columns = flattened(space.values(x[fitted]))
+    columns = space.columns(space.values(x[fitted]))
     if truth is not None:
-        true = flattened(space.values(truth[fitted]))
+        true = space.columns(space.values(truth[fitted]))
         columns = {name: y - true[name] for name, y in columns.items()}
     ends = np.quantile(list(columns.values()), [0.5 - prob / 2, 0.5 + prob / 2], axis=1).T
     coords = {"parameter": list(columns), "end": ["low", "high"]}

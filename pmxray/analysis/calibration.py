@@ -8,16 +8,15 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import graph_replace
 
-from ..components.interpreter import Interpreter
 from ..inference.fitting.fit import optimum
-from ..inference.fitting.objective import Datasets, Objective, data_inputs, unit_diagonal
+from ..inference.fitting.objective import Datasets, Objective, data_inputs, own_data, unit_diagonal
 from ..inference.fitting.simulations import Simulations, Work, truths
 from ..inference.fitting.space import Space
 from ..inference.integration import Evidence, integrate, normalise
 from ..inference.program import one_blas_thread
 from ..inference.progress import progress
-from ..likelihood.counts import observed_spectra
 from .decisions import check_probability, confusion, simulated_p_value, threshold
+from .fingerprints import check_same_observation
 
 _STATISTICS = ("delta_statistic", "bayes_factor")
 _EVIDENCE_DRAWS = 200  # the error of ln Z is then about 0.05
@@ -71,7 +70,8 @@ def calibrate(
     if statistic not in _STATISTICS:
         raise ValueError(f"statistic must be one of {_STATISTICS}; got {statistic!r}.")
     check_probability("false_positive_rate", false_positive_rate)
-    own, rng = shared_data(null, alternative), np.random.default_rng(random_seed)
+    check_same_observation(null, alternative)
+    rng = np.random.default_rng(random_seed)
     objectives = [Objective(Space(model), cores=1) for model in (null, alternative)]
     fits = {"null": null_fit, "alternative": alternative_fit} if power else {"null": null_fit}
     simulated, is_bayes = [], statistic == "bayes_factor"
@@ -81,7 +81,7 @@ def calibrate(
         observed = best[0].value[0] - best[1].value[0]
         if is_bayes:
             bayes_factors = BayesFactors(objectives, rng)
-            observed = bayes_factors.one(own, [x.x for x in best], rng)
+            observed = bayes_factors.one(own_data(null), [x.x for x in best], rng)
         for (name, fit), objective, found in zip(fits.items(), objectives, best, strict=False):
             x = truths(objective, fit, n, rng, found.x)
             simulations = Simulations(objective.space, x, rng)
@@ -94,9 +94,7 @@ def calibrate(
     summary = xr.Dataset(
         {
             "observed": observed,
-            "p_value": simulated_p_value(observed, simulated[0])
-            if observed == observed
-            else np.nan,
+            "p_value": np.nan if np.isnan(observed) else simulated_p_value(observed, simulated[0]),
             "threshold": upper,
             "simulated": (("truth", "simulation"), simulated),
             "failed": ("truth", np.isnan(simulated).sum(axis=1)),
@@ -109,37 +107,6 @@ def calibrate(
         summary["confusion"] = table = confusion(simulated[0], simulated[1], upper, lower)
         summary["power"] = table.values[1, 2]
     return summary
-
-
-def shared_data(null: pm.Model, alternative: pm.Model) -> Datasets:
-    """The one data set that both models observe, with likelihoods of the same kind."""
-    found = []
-    for model in (null, alternative):
-        if not isinstance(model, pm.Model):
-            raise TypeError(f"Expected two pm.Model objects; got {type(model).__name__}.")
-        inputs = data_inputs(model)
-        arrays = Interpreter([], list(inputs.values()))()
-        found.append({name: x[None] for name, x in zip(inputs, arrays, strict=True)})
-    first, second = found
-    if first.keys() != second.keys() or not all(np.array_equal(first[k], second[k]) for k in first):
-        raise ValueError(
-            "The models must observe the same counts, in the same bins, under the same names, and "
-            f"both use or both ignore a background; they have {list(first)} and {list(second)}."
-        )
-    if _likelihoods(null) != _likelihoods(alternative):
-        raise ValueError(
-            "The models must treat the background alike: give one background= to both."
-        )
-    return first
-
-
-def _likelihoods(model: pm.Model) -> dict[str, Any]:
-    """What tells pooled, profiled and other likelihoods of the same data apart."""
-    return {
-        name: (x.kind.name, [y.owner is None for y in x.parameters[3:]])
-        for name, x in observed_spectra(model).items()
-        if f"{name}_off" in model.named_vars
-    }
 
 
 def difference(objectives: list[Objective], simulations: Simulations) -> Work:

@@ -1,4 +1,4 @@
-"""A fitted spectrum as a result holds it: counts, expectations, replicates and residuals."""
+"""A fitted spectrum as a result holds it: counts, expectations and replicates."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,18 +9,17 @@ import pymc as pm
 import pytensor
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
-from scipy import special
 
-from ..components.interpreter import Interpreter
+from ..components.interpreter import evaluated
 from ..inference.compiled import CompiledModel
 from ..inference.integration import integrate
-from ..inference.result import check_format, check_same_data, expected_counts
+from ..inference.provenance import check_format, check_same_data
+from ..inference.result import expected_counts
+from ..likelihood.counts import required_spectra
 from ..likelihood.distributions import CountsRV, GaussianCounts, PoissonCounts
-from .decisions import check_probability
 
 _REPLICATED_VALUES = 10_000_000
 _PRIOR_DRAWS = 1000
-_WIDEST = 1.2  # a bin for display closes when its ends reach this ratio, even if it is empty
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class Folded:
             size=(n, bins),
             rng=pytensor.shared(np.random.default_rng(rng.integers(2**63))),
         )
-        return Interpreter([], [variable])()[0]
+        return evaluated(variable)
 
 
 def _kinds(kind: Any) -> Iterator[Any]:
@@ -109,13 +108,12 @@ def folded_spectra(fit: Any, model: pm.Model | None = None, source: Any = None) 
             )
         if isinstance(fit, xr.DataTree):
             check_same_data(model, fit)
+        required_spectra(model)
         expected = expected_counts(model, as_posterior(fit))
         observed, constant = (
             _labelled(f(model), model) for f in (find_observations, find_constants)
         )
     names = [key.removesuffix("_kind") for key in expected.attrs if key.endswith("_kind")]
-    if not names:
-        raise ValueError("The model observes no spectrum: add one with px.Counts.")
 
     spectra = []
     for name in names:
@@ -186,87 +184,3 @@ def as_posterior(fit: Any) -> xr.Dataset:
     if not isinstance(fit, xr.Dataset):
         raise TypeError(f"Expected the result of sample or best_fit; got {type(fit).__name__}.")
     return fit if "draw" in fit.dims else fit.expand_dims(chain=[0], draw=[0])
-
-
-class Bins:
-    """Neighbouring bins joined for display, by their expected counts and not their noise."""
-
-    def __init__(self, spectrum: Folded, expected: np.ndarray, min_counts: float | None) -> None:
-        if min_counts is None:
-            min_counts = max(0.7 * expected.sum() ** 0.5, expected.sum() / 400)
-        if not min_counts >= 0:
-            raise ValueError(f"min_counts cannot be negative; got {min_counts}.")
-        lo, hi = spectrum["lo"], spectrum["hi"]
-        is_gap = np.append(lo[1:] - hi[:-1] > 0.01 * (hi - lo)[1:], True)
-        starts, held = [0], 0.0
-        for i, counts in enumerate(expected):
-            held += counts
-            if held >= min_counts or is_gap[i] or hi[i] >= _WIDEST * lo[starts[-1]]:
-                starts.append(i + 1)
-                held = 0.0
-        self.starts = np.array(starts[:-1])
-        self.lo, self.hi = lo[self.starts], hi[np.array(starts[1:]) - 1]
-        self._per_rate = self.sum(spectrum["width"]) * spectrum["exposure"]
-
-    @classmethod
-    def of_fit(cls, spectrum: Folded, min_counts: float | None, counts: Any = None) -> "Bins":
-        """The bins for the mean model, or for `counts` if the model is yet to be fitted."""
-        expected = (spectrum.total.mean(axis=0) if counts is None else counts).clip(0)
-        if spectrum.is_gaussian:  # as many Poisson counts as have the same precision
-            expected = expected**2 / np.maximum(spectrum["variance"], 1e-100)
-        return cls(spectrum, expected, min_counts)
-
-    def sum(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self.starts, axis=-1, dtype=float)
-
-    def rate(self, counts: np.ndarray) -> np.ndarray:
-        """Counts in these bins, as counts/s/keV."""
-        return counts / self._per_rate
-
-
-def error_bars(counts: np.ndarray, variance: np.ndarray | None = None) -> np.ndarray:
-    """The ends of 68% intervals: Gaussian with a variance, and otherwise Garwood's for Poisson."""
-    if variance is not None:
-        return counts + np.outer([-1, 1], np.sqrt(variance))
-    tail = special.ndtr(-1)
-    low = np.where(counts > 0, special.gammaincinv(np.maximum(counts, 1), tail), 0)
-    return np.array([low, special.gammainccinv(counts + 1, tail)])
-
-
-def residuals(spectrum: Folded, bins: Bins) -> np.ndarray:
-    """Quantile residuals, which are close to a unit normal even in bins with a count or two.
-
-    Each is Φ⁻¹[P(N < n) + ½ P(N = n)] under the mean model. N is Poisson, or negative binomial
-    where the background's own noise widens it.
-    """
-    from scipy import stats
-
-    counts = bins.sum(spectrum["counts"])
-    mean = variance = bins.sum(spectrum.total.mean(axis=0))
-    if "off" in spectrum or spectrum.is_gaussian:
-        replicates = bins.sum(spectrum.replicates(np.random.default_rng(0), spread=False))
-        mean, variance = replicates.mean(axis=0), replicates.var(axis=0)
-    with np.errstate(all="ignore"):
-        normal = np.nan_to_num((counts - mean) / np.sqrt(variance), posinf=0, neginf=0)
-        if spectrum.is_gaussian:
-            return normal
-        share = np.minimum(mean / variance, 1 - 1e-6)
-        law = stats.nbinom(mean * share / (1 - share), share)
-        below, above = (x + 0.5 * law.pmf(counts) for x in (law.cdf(counts - 1), law.sf(counts)))
-        exact = np.where(below < above, special.ndtri(below), -special.ndtri(above))
-    return np.where(np.isfinite(exact), exact, normal)
-
-
-def cumulative(spectrum: Folded, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Counts up to each bin's end, over the model's total: modelled, observed and replicated."""
-    mean = spectrum.total.mean(axis=0)
-    total = max(abs(mean.sum()), 1e-100)
-    return tuple(
-        x.cumsum(axis=-1) / total for x in (mean, spectrum["counts"], spectrum.replicates(rng))
-    )
-
-
-def band(values: np.ndarray, prob: float) -> np.ndarray:
-    """The lower end, median and upper end of a central interval along the first axis."""
-    check_probability("prob", prob)
-    return np.quantile(values, [0.5 - prob / 2, 0.5, 0.5 + prob / 2], axis=0)

@@ -8,15 +8,14 @@ import pymc as pm
 import xarray as xr
 from scipy.special import gammaln, kl_div
 
-from ..components.interpreter import Interpreter
 from ..inference.fitting.fit import optimum
-from ..inference.fitting.objective import Datasets, Objective, data_inputs
+from ..inference.fitting.objective import Datasets, Objective, data_inputs, own_data
 from ..inference.fitting.simulations import Simulations, truths
 from ..inference.fitting.space import Space
 from ..inference.program import batched, one_blas_thread
 from ..inference.progress import progress
-from ..inference.result import check_same_data
-from ..likelihood.counts import observed_spectra
+from ..inference.provenance import check_same_model
+from ..likelihood.counts import required_spectra
 from .decisions import simulated_p_value
 
 _FLOOR = 1e-10  # counts
@@ -57,7 +56,7 @@ def goodness(
         idata, n = None, int(idata)
     space, rng = Space(model), np.random.default_rng(random_seed)
     if isinstance(idata, xr.DataTree):
-        check_same_data(space.model, idata)
+        check_same_model(space.compiled, idata)
     objective = Objective(space, cores=1)
     with one_blas_thread(), progress(progressbar) as report:
         best = optimum(objective, objective.data(), rng)
@@ -97,13 +96,8 @@ class Misfit:
     """The test statistic of `goodness`. Its wide bins hold equal counts under the fit `x`."""
 
     def __init__(self, space: Space, x: np.ndarray) -> None:
-        model, spectra = space.model, observed_spectra(space.model)
-        if not spectra:
-            raise ValueError("The model observes no spectrum: add one with px.Counts.")
-        self._inputs = data_inputs(model)
-        self._own = dict(
-            zip(self._inputs, Interpreter([], [*self._inputs.values()])(), strict=True)
-        )
+        model, spectra = space.model, required_spectra(space.model)
+        self._inputs, self._own = data_inputs(model), own_data(model)
         totals = space.of_x([y.source_counts + y.background_counts for y in spectra.values()])
         self._totals = batched([space.x, *self._inputs.values()], totals, cores=1)
         self._variances, self._starts = {}, {}
@@ -121,7 +115,7 @@ class Misfit:
 
     def _evaluate(self, x: np.ndarray, datasets: Datasets | None) -> tuple[Datasets, list]:
         if datasets is None:
-            datasets = {k: np.broadcast_to(y, (len(x), *y.shape)) for k, y in self._own.items()}
+            datasets = {k: np.broadcast_to(y, (len(x), *y.shape[1:])) for k, y in self._own.items()}
         return datasets, self._totals(x, *(datasets[name] for name in self._inputs))
 
     def moments(self, x: np.ndarray, datasets: Datasets | None = None) -> np.ndarray:

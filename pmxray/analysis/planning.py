@@ -11,10 +11,11 @@ from ..inference.fitting.simulations import Simulations, truths
 from ..inference.fitting.space import Space
 from ..inference.program import one_blas_thread
 from ..inference.progress import progress
-from ..likelihood.counts import observed_spectra
+from ..likelihood.counts import required_spectra
 from .bootstrap import intervals
-from .calibration import difference, shared_data
+from .calibration import difference
 from .decisions import ONE_SIGMA, TIE, check_probability, threshold
+from .fingerprints import check_same_observation
 
 
 def forecast(
@@ -61,12 +62,11 @@ def forecast(
     ):
         raise ValueError(f"Give one or more exposures in seconds, all positive; got {exposures}.")
     space, rng = Space(model), np.random.default_rng(random_seed)
-    if not (names := list(observed_spectra(space.model))):
-        raise ValueError("The model observes no spectrum: add one with px.Counts.")
-    own = space.model.named_vars[f"{names[0]}_exposure"].get_value().flat[0]
+    first, *_ = required_spectra(space.model)
+    own = space.model.named_vars[f"{first}_exposure"].get_value().flat[0]
     spaces = [space]
     if null is not None:
-        shared_data(null, space.model)
+        check_same_observation(null, space.model)
         spaces.insert(0, Space(null))
 
     def at(exposure: float) -> xr.Dataset:

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from ..components import Component
-from ..inference.result import evaluate
+from ..inference.evaluation import evaluate
 from .folded import as_posterior, folded_spectra, numbered, source_regions
 
 _BINS = 2000

@@ -18,11 +18,11 @@ from .absorbers import (
 from .algebra import Component
 from .comptonisation import comptt, nthcomp, simpl, thcomp
 from .convolutions import cflux, clumin, cpflux, gsmooth, partcov, zashift, zmshift
+from .custom import additive, multiplicative
 from .factors import cabs, constant, edge, expabs, gabs, highecut, zedge, zhighect
 from .fluxes import equivalent_width, flux, luminosity, photon_flux, unabsorbed
 from .library import xspec
 from .lines import diskline, gaussian, lorentz, voigt, zgauss
-from .model import additive, multiplicative
 from .plasma import apec, bapec, vapec
 from .powerlaws import (
     bkn2pow,

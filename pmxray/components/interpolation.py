@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.gradient import disconnected_type
+from scipy.sparse import csr_array
 
 from . import arrays as xp
 from .arrays import Array
@@ -37,6 +38,15 @@ def rebin(edges: np.ndarray, photons: Array, grid: Grid) -> Array:
     """Photons in the bins of a grid, from photons spread evenly over the bins between `edges`."""
     density = (photons * (1 / np.diff(edges)))[..., np.arange(len(edges) - 1).repeat(2)]
     return integrate(edges.repeat(2)[1:-1], density, grid.lo, grid.hi)
+
+
+def overlaps(old: np.ndarray, new: np.ndarray) -> csr_array:
+    """The share of each old bin (column) that lies in each new bin (row)."""
+    cuts = np.union1d(old, new)
+    cuts = cuts[(cuts >= max(old[0], new[0])) & (cuts <= min(old[-1], new[-1]))]
+    row, column = (np.searchsorted(edges, cuts[:-1], "right") - 1 for edges in (new, old))
+    shares = np.diff(cuts) / np.diff(old)[column]
+    return csr_array((shares, (row, column)), shape=(len(new) - 1, len(old) - 1))
 
 
 class _Table(KernelOp):

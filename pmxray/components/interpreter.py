@@ -13,14 +13,16 @@ import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph import Apply, Constant, Variable
+from pytensor.graph import Apply, Constant, Variable, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import SearchsortedOp
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pytensor.tensor.utils import import_func_from_string
 
+from . import simd
 from .kernel import KernelOp
 
 # Scalar ops that name no NumPy function, and would otherwise run one element at a time.
@@ -31,6 +33,7 @@ _ARRAY_FORMS: dict[type, Callable[..., Any]] = {
     ps.Second: lambda x, y: np.broadcast_arrays(x, y)[1],
     ps.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     ps.Reciprocal: lambda x: 1.0 / x,
+    type(simd.erf.scalar_op): simd.array_erf,
 }
 
 
@@ -82,6 +85,16 @@ class Interpreter:
         return [storage[i] for i in self._outputs]
 
 
+def evaluated(x: Any) -> np.ndarray:
+    """The value of an array, or of a tensor that has no inputs."""
+    return Interpreter([], [x])()[0] if isinstance(x, Variable) else np.asarray(x)
+
+
+def is_random(tensor: Variable, given: Sequence[Variable] = ()) -> bool:
+    """Whether a tensor depends on random variables, other than those given."""
+    return any(isinstance(x.type, RandomType) for x in ancestors([tensor], given))
+
+
 def _stored_value(variable: Variable) -> Any:
     if isinstance(variable, Constant):
         return variable.data
@@ -101,6 +114,11 @@ def _function(node: Apply) -> Callable[..., Any]:
             return function
     if isinstance(op, DimShuffle) and not op.drop and list(op.shuffle) == sorted(op.shuffle):
         return itemgetter((*(None if i == "x" else slice(None) for i in op.new_order), ...))
+    if isinstance(op, AdvancedSubtensor) and node.inputs[1].dtype != "bool":
+        *whole, last = op.idx_list
+        if last == 0 and all(x == slice(None) for x in whole):
+            # Plain indexing would give an array in column order, and slow all that follows.
+            return partial(np.take, axis=len(whole))
     if isinstance(op, CAReduce):
         dtype = node.outputs[0].dtype
         return lambda x: np.asarray(op.ufunc.reduce(x, axis=op.axis, dtype=dtype))

@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from pytensor import config
 from pytensor.compile import optdb
 from pytensor.graph import Apply, Op
-from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.tensor.blockwise import Blockwise
 
 # NaN and infinity keep their meaning: they mark parameters that a model does not allow.
@@ -163,13 +163,13 @@ def _version(kernel: Callable[..., None]) -> int:
     return zlib.crc32(inspect.getsource(inspect.getmodule(kernel) or kernel).encode())
 
 
-class _RegisterWithNumba(GraphRewriter):
-    """Runs when a graph is compiled for numba, whose import is too slow to pay for up front."""
-
-    def apply(self, fgraph: Any) -> None:
-        from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
-
-        register_funcify_default_op_cache_key(KernelOp)(_funcify)
+def before_numba(register: Callable[[], None]) -> None:
+    """Call this whenever a graph is compiled for numba, whose import is too slow to do up front."""
+    optdb.register(register.__module__, graph_rewriter(lambda _: register()), "numba", position=0)
 
 
-optdb.register("pmxray_kernels", _RegisterWithNumba(), "numba", position=0)
+@before_numba
+def _register() -> None:
+    from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
+
+    register_funcify_default_op_cache_key(KernelOp)(_funcify)

@@ -82,7 +82,7 @@ def _rule(opacity: Opacity, shape: tuple[int, ...], data: bytes) -> tuple[np.nda
     mean, variance, rough = (x.reshape(*shape[:-1], n) for x in (mean, variance, rough))
     # With two empty rules no axis has length one, so every grid gives a graph of one structure.
     place = rough * (np.cumsum(rough, axis=-1) + 1)
-    nodes, weights = np.zeros((2, *shape[:-1], _ORDER, max(place.max(), 1) + 1))
+    nodes, weights = np.zeros((2, *shape[:-1], _ORDER, place.max(initial=1) + 1))
     slots = *rough.nonzero()[:-1], place[rough]
     nodes.swapaxes(-1, -2)[slots] = np.maximum(np.exp(log_nodes) - 1e-9, 0)
     weights.swapaxes(-1, -2)[slots] = shares

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile import optdb
 from pytensor.graph import Apply, Op
 from pytensor.graph.replace import _vectorize_node
-from pytensor.graph.rewriting.basic import GraphRewriter
+
+from .kernel import before_numba
 
 
 class PythonOp(Op):
@@ -50,16 +50,12 @@ def _vectorize(op: PythonOp, _: Apply, *inputs: Any) -> Apply:
     return op.make_node(*inputs)
 
 
-class _RegisterWithNumba(GraphRewriter):
+@before_numba
+def _register() -> None:
     """numba's object mode is the intent here, so PyTensor's warning about it is left out."""
+    from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
 
-    def apply(self, fgraph: Any) -> None:
-        from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
-
-        @numba_funcify.register(PythonOp)
-        def quietly(op: PythonOp, node: Apply, **kwargs: Any) -> Any:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                return generate_fallback_impl(op, node, **kwargs)
-
-
-optdb.register("pmxray_python_ops", _RegisterWithNumba(), "numba", position=0)
+    @numba_funcify.register(PythonOp)
+    def quietly(op: PythonOp, node: Apply, **kwargs: Any) -> Any:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return generate_fallback_impl(op, node, **kwargs)

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
-from pytensor.compile import optdb
-from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.tensor.elemwise import Elemwise
+from scipy import special
+
+from .kernel import before_numba
 
 
 class _Exp(ps.Exp):
@@ -37,6 +38,14 @@ class _Erf(ps.Erf):
 
 exp, expm1, erf = Elemwise(_Exp()), Elemwise(_Expm1()), Elemwise(_Erf())
 
+
+def array_erf(x: np.ndarray) -> np.ndarray:
+    """SciPy's erf, which is slow, only where it differs from ±1: in the few bins near a line."""
+    result, near = np.array(np.sign(x)), abs(x) < 6
+    result[near] = special.erf(x[near])
+    return result
+
+
 _LN2 = log(2)
 _TAYLOR = tuple(1 / factorial(k) for k in range(12, 0, -1))
 
@@ -60,14 +69,11 @@ def _exponential(subtracted: float) -> Callable[[float], float]:
     return function
 
 
-class _RegisterWithNumba(GraphRewriter):
-    def apply(self, fgraph: Any) -> None:
-        from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+@before_numba
+def _register() -> None:
+    from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
-        for kind in (_Exp, _Expm1):
-            register_funcify_and_cache_key(kind)(
-                lambda op, **_: (_exponential(op.subtracted), f"pmxray{op.subtracted}")
-            )
-
-
-optdb.register("pmxray_simd", _RegisterWithNumba(), "numba", position=0)
+    for kind in (_Exp, _Expm1):
+        register_funcify_and_cache_key(kind)(
+            lambda op, **_: (_exponential(op.subtracted), f"pmxray{op.subtracted}")
+        )

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .interpolation import overlaps
+
 _CACHE_BYTES = 32 * 2**20  # of rebinned spectra, for each grid
 _VISITS = 4  # to a cell, before its spectra are rebinned and kept
 _MAPPED_RUNS = 1024  # of rows that are read before their pages are given back
@@ -110,15 +112,6 @@ def _contents(file: TableFile) -> Contents:
         return Contents(file.path)
     except (OSError, KeyError, IndexError, TypeError, ValueError) as error:
         raise ValueError(f"{file.path} is not a usable OGIP table model: {error}") from error
-
-
-def overlaps(old: np.ndarray, new: np.ndarray) -> sparse.csr_array:
-    """The share of each old bin (column) that lies in each new bin (row)."""
-    cuts = np.union1d(old, new)
-    cuts = cuts[(cuts >= max(old[0], new[0])) & (cuts <= min(old[-1], new[-1]))]
-    row, column = (np.searchsorted(edges, cuts[:-1], "right") - 1 for edges in (new, old))
-    shares = np.diff(cuts) / np.diff(old)[column]
-    return sparse.csr_array((shares, (row, column)), shape=(len(new) - 1, len(old) - 1))
 
 
 class _Cells:

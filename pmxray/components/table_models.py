@@ -16,10 +16,10 @@ from .algebra import Component
 from .arrays import Array
 from .blend import blend, locate
 from .grid import Grid
-from .interpolation import rebin
+from .interpolation import overlaps, rebin
 from .model import Model
 from .ranges import REDSHIFT, Parameter, norm, positive
-from .table_file import TableFile, overlaps, write
+from .table_file import TableFile, write
 
 
 def table(path: str | os.PathLike, kind: str | None = None) -> Model:

@@ -39,6 +39,7 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return joined
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own line."""
-    warnings.warn(message, skip_file_prefixes=(os.path.dirname(os.path.dirname(__file__)),))  # noqa: B028
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    warnings.warn(message, category, skip_file_prefixes=(package,))  # noqa: B028

@@ -11,7 +11,7 @@ import numpy as np
 from .response import Response
 
 if TYPE_CHECKING:
-    from .spectrum import Spectrum
+    from .binned import Binned
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Rule:
         given = {name: value for name, value in vars(self).items() if value}
         return ", ".join(k if v is True else f"{k}={v:g}" for k, v in given.items())
 
-    def starts(self, spec: Spectrum, used: np.ndarray, breaks: np.ndarray) -> np.ndarray:
+    def starts(self, spec: Binned, used: np.ndarray, breaks: np.ndarray) -> np.ndarray:
         """Where each bin starts in ``used``; no bin runs across one of the ``breaks``."""
         stops = np.arange(len(used)) + int(self.width or 1)
         if self.optimal:
@@ -67,7 +67,7 @@ def _running(values: np.ndarray) -> list[float]:
     return [0, *np.cumsum(values).tolist()]
 
 
-def _optimal_stops(spec: Spectrum, used: np.ndarray) -> np.ndarray:
+def _optimal_stops(spec: Binned, used: np.ndarray) -> np.ndarray:
     """Where in ``used`` an optimal bin ends, for each start (Kaastra & Bleeker 2016, eq. 36-37)."""
     order = spec.ascending
     fwhm = resolution(spec.require_response())[order]

@@ -11,14 +11,8 @@ from .integration import Evidence, bridge, integrate, normalise
 from .moves import Particles
 from .program import one_blas_thread
 from .progress import progress
-from .result import check_same_data, stacked_draws
+from .provenance import posterior_points
 from .sampling import SMC_LIMIT
-
-
-def posterior_points(compiled: CompiledModel, idata: xr.DataTree) -> np.ndarray:
-    """A result's draws as points of its model, with the chains end to end."""
-    check_same_data(compiled.model, idata)
-    return compiled.points(stacked_draws(idata, [rv.name for rv in compiled.variables]))
 
 
 def evidence(

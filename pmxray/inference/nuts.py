@@ -1,6 +1,5 @@
 """NUTS, by nutpie, on the compiled model."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pytensor.graph import ancestors
 
+from ..data.base import warn
 from .compiled import CompiledModel
 from .progress import Report
 
@@ -104,7 +104,7 @@ def run_nuts(
     kept = lengths >= lengths.max() / 2
     cut = kept, slice(lengths[kept].min())
     if points[cut].shape[:2] != (settings["chains"], settings["draws"]):
-        warnings.warn("Sampling was interrupted: these are the draws so far.", stacklevel=3)
+        warn("Sampling was interrupted: these are the draws so far.")
     stats = {name: trace["sample_stats"][name].values[cut] for name in _STATS}
     stats["lp"], stats["tree_depth"] = stats.pop("logp"), stats.pop("depth")
     return points[cut], stats

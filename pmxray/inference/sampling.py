@@ -1,17 +1,18 @@
 """Posterior draws, by the method that suits the model."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ..data.base import warn
 from .compiled import CompiledModel
 from .diagnostics import ConvergenceWarning, chain_problems
 from .importance import pareto_k
 from .integration import Posterior, integrate, normalise
 from .nuts import climb, run_nuts
+from .populations import describe_populations
 from .program import one_blas_thread
 from .progress import Report, progress
 from .result import to_datatree
@@ -61,8 +62,6 @@ def sample(
         for some of the draws. Problems with convergence are given as a `ConvergenceWarning`, and
         kept in ``attrs["warnings"]``.
     """
-    from .survey.populations import describe_populations  # surveys import this module
-
     if method not in _METHODS:
         raise ValueError(f"method must be one of {_METHODS}; got {method!r}.")
     if draws < 1 or chains < 1:
@@ -78,7 +77,7 @@ def sample(
         problems = found.problems + describe_populations(idata, compiled.model)
     idata.attrs["warnings"] = "\n".join(problems)
     for problem in problems:
-        warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+        warn(problem, ConvergenceWarning)
     return idata
 
 

@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import cloudpickle
+from pytensor import config
 
 from .program import available_cores, one_blas_thread
 
@@ -59,7 +60,7 @@ def run_tasks(
     if cores is not None and (cores < 1 or executor is not None):
         raise ValueError(f"Give either an executor or a number of cores above 0; got {cores=}.")
     if cores == 1:
-        yield from ((task, _guarded(function, task)) for task in tasks)
+        yield from ((task, _alone(function, task)) for task in tasks)
         return
     if hasattr(executor, "get_executor"):
         executor = executor.get_executor(pure=False)
@@ -92,6 +93,7 @@ def run_tasks(
         for lane, task in zip(free, waiting, strict=False):
             submit(lane, task)
 
+    limit = one_blas_thread() if threads else None
     try:
         fill(range(len(lanes)))
         while running:
@@ -113,6 +115,8 @@ def run_tasks(
                 pool.shutdown(kill_workers=True)  # type: ignore[call-arg]
         for future in running:
             future.cancel()
+        if limit is not None:
+            limit.restore_original_limits()
 
 
 def _local_worker() -> Executor:
@@ -139,12 +143,18 @@ _unpacked = lru_cache(maxsize=1)(cloudpickle.loads)
 
 
 def _run(function: bytes, task: bytes) -> Any:
-    return _guarded(_unpacked(function), cloudpickle.loads(task))
+    return _alone(_unpacked(function), cloudpickle.loads(task))
+
+
+def _alone(function: Callable[[Any], Any], task: Any) -> Any:
+    """A task that has its process to itself, and so may change its settings."""
+    # By default PyTensor notes the stack in every variable, which is a tenth of a small fit.
+    with one_blas_thread(), config.change_flags(traceback__limit=0):
+        return _guarded(function, task)
 
 
 def _guarded(function: Callable[[Any], Any], task: Any) -> Any:
     try:
-        with one_blas_thread():
-            return function(task)
+        return function(task)
     except Exception as error:
         return Failure.of(error)

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from ..components import Component
 from ..components.algebra import Product, Sum
 from ..components.grid import Grid
-from ..components.interpreter import Interpreter
+from ..components.interpreter import Interpreter, is_random
 from ..data import Spectrum
 from .fold import apply_matrices, fold
 
@@ -158,8 +158,3 @@ def held_background(
         return np.mean([function(*row)[0] for row in rows], axis=0)
 
     return free_norm(name, model) * DetectorTerm(name, mean_counts)
-
-
-def is_random(tensor: Any, given: Any = None) -> bool:
-    """Whether a tensor depends on random variables, other than those given."""
-    return any(isinstance(x.type, pt.random.type.RandomType) for x in ancestors([tensor], given))

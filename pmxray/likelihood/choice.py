@@ -1,6 +1,5 @@
 """Which distribution suits a spectrum, and the fit statistics that go with them."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from pytensor.tensor import TensorVariable
 
 from ..components import Component
 from ..data import Spectrum
+from ..data.base import warn
 from ..data.stacking import Stack
 from .backgrounds import off_spectrum, on_counts
 from .distributions import (
@@ -80,10 +80,9 @@ def _needs_systematics(spec: Spectrum) -> bool:
         return False
     if spec.counts[spec.bin_channels > 0].min() >= _GAUSSIAN_FROM:
         return True
-    warnings.warn(
+    warn(
         f"{spec.name} has a SYS_ERR that matters, but a Poisson likelihood cannot include it. "
-        f"To use it, give every bin {_GAUSSIAN_FROM} counts, by group(min_counts=) or notice.",
-        stacklevel=5,
+        f"To use it, give every bin {_GAUSSIAN_FROM} counts, by group(min_counts=) or notice."
     )
     return False
 

@@ -1,6 +1,5 @@
 """A spectrum as an observed variable."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,16 +10,14 @@ from pytensor.graph import ancestors
 from pytensor.tensor import TensorVariable
 
 from ..components import Component
+from ..components.interpreter import evaluated
 from ..data import Spectrum
+from ..data.base import warn
 from ..data.stacking import Stack
 from .backgrounds import off_counts, off_spectrum
 from .choice import choose_distribution
-from .distributions import (
-    CountsRV,
-    OnOffCounts,
-)
+from .distributions import CountsRV, OnOffCounts
 from .fold import fold
-from .population.density import evaluated
 
 
 def _observe(
@@ -92,7 +89,7 @@ def Counts(
     name: str,
     source: Component,
     spec: Any,
-    background: str | Component = "auto",
+    background: Any = "auto",
     *,
     model: pm.Model | None = None,
 ) -> TensorVariable:
@@ -111,12 +108,14 @@ def Counts(
         profiled for each block. "profile" does so for each bin, as XSPEC's wstat does, which is
         biased when bins have few off counts. A Gaussian off spectrum is always profiled in each
         bin (pgstat), and with Gaussian source counts the variances add. "skellam" is the
-        likelihood of on minus off counts. "ignore" leaves the background out. A component is a
+        likelihood of on minus off counts. "ignore", or False, leaves it out. A component is a
         model of the background, fitted jointly with the off spectrum, which becomes the observed
         variable ``{name}_bkg``; see `OffCounts`. In a stack, 200 or more sources of one detector
         share the shape of their backgrounds as far as their off spectra agree; "shared" does so
         for any number, and "pooled" never.
     """
+    if background is None or background is False:  # as in read_pha
+        background = "auto" if background is None else "ignore"
     expected = fold(source, spec)
     if expected.ndim != spec.counts.ndim:
         along = f", or lie along {spec.dim}," if isinstance(spec, Stack) else ""
@@ -131,10 +130,9 @@ def Counts(
 
     profiled = background == "profile" and isinstance(variable.owner.op, OnOffCounts)
     if profiled and np.mean(off_spectrum(spec).counts[spec.background_scale > 0] == 0) > 0.1:
-        warnings.warn(
+        warn(
             f"Many bins of {spec.name} have no off counts, which biases a profiled background. "
-            "Use the default background, or group(min_background=5).",
-            stacklevel=2,
+            "Use the default background, or group(min_background=5)."
         )
     return variable
 
@@ -179,3 +177,10 @@ def observed_spectra(model: pm.Model) -> dict[str, Observed]:
         for rv in model.observed_RVs
         if isinstance(op := rv.owner.op, CountsRV)
     }
+
+
+def required_spectra(model: pm.Model) -> dict[str, Observed]:
+    """`observed_spectra`, for work that makes no sense without any."""
+    if not (spectra := observed_spectra(model)):
+        raise ValueError("The model observes no spectrum: add one with px.Counts.")
+    return spectra

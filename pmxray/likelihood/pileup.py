@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy.sparse import csr_array
 
 from ..components import Component
 from ..components import arrays as xp
 from ..components.arrays import Array
 from ..components.grid import Grid
+from ..components.interpolation import overlaps
 from ..components.kernel import KernelOp
 from ..components.model import Instance, Model
 from ..components.ranges import Parameter, positive
 from ..data import Response, Spectrum
-from ..data.response import Part, spreading
 from .fold import apply_matrices
 
 _CELLS = 1024  # the most points of the even grid on which energies are added
@@ -68,8 +67,7 @@ class Pile(KernelOp):
 
 def _rebin(values: Array, old: np.ndarray, new: np.ndarray) -> Array:
     """Contents of bins between the `old` edges, shared among the `new` ones by overlap."""
-    part = Part(csr_array((0, 0)), old[:-1], old[1:], old[:-1], old[1:])
-    return apply_matrices([[spreading(part, new[:-1], new[1:])]], values)
+    return apply_matrices([[overlaps(old, new)]], values)
 
 
 @dataclass(eq=False, repr=False)

@@ -6,9 +6,9 @@ import numpy as np
 from astropy.units import Quantity
 
 from ..components import Component
-from ..components.interpreter import Interpreter
+from ..components.interpreter import evaluated, is_random
 from ..data import Response, Spectrum
-from .backgrounds import is_random, off_counts, on_counts
+from .backgrounds import off_counts, on_counts
 from .fold import fold
 from .pooling import smoothed
 
@@ -83,7 +83,7 @@ def _fixed(expected: Any, model: Component) -> np.ndarray:
             f"simulate needs fixed parameters, but {model} has random ones: pass numbers, or use "
             "pm.sample_prior_predictive."
         )
-    mean = Interpreter([], [expected])()[0]
+    mean = evaluated(expected)
     if mean.ndim != 1 or not np.all((mean > -1e-9) & (mean < np.inf)):
         raise ValueError(f"{model} must give one finite, positive number of counts in each bin.")
     return mean
@@ -93,7 +93,7 @@ def _smoothed(off: Spectrum) -> np.ndarray:
     """Expected off counts. Poisson ones are smoothed, or their noise would be simulated twice."""
     if not off.poisson:
         return off.counts
-    return Interpreter([], [smoothed(off.counts.astype(float), np.ones(len(off.counts)))])()[0]
+    return evaluated(smoothed(off.counts.astype(float), np.ones(len(off.counts))))
 
 
 def _draw(mean: Any, like: Spectrum, stretch: float, rng: np.random.Generator) -> np.ndarray:

@@ -7,7 +7,8 @@ import pymc as pm
 import xarray as xr
 
 from ..analysis import folded
-from ..analysis.folded import Bins, band
+from ..analysis.residuals import Bins, cumulative
+from ..analysis.summaries import band
 from . import drawing as draw
 from .fit import draw_counts
 
@@ -96,7 +97,7 @@ def plot_qq(
     figure, (*above, below) = draw.panels(ax, (3.0, 2.2), sharex=False)
     rng, entries = np.random.default_rng(random_seed), {}
     for i, spectrum in enumerate(spectra):
-        mean, counts, replicates = folded.cumulative(spectrum, rng)
+        mean, counts, replicates = cumulative(spectrum, rng)
         low, _, high = band(replicates, prob)
         for panel, x, zero in [*((y, mean, 0) for y in above), (below, spectrum["hi"], mean)]:
             shade = panel.fill_between(

@@ -8,8 +8,8 @@ import pymc as pm
 import xarray as xr
 
 from ..analysis.decisions import ONE_SIGMA
-from ..analysis.folded import band
-from ..analysis.tables import columns, quoted, regions
+from ..analysis.summaries import band, quoted, regions
+from ..analysis.tables import columns
 from . import drawing as draw
 
 if TYPE_CHECKING:

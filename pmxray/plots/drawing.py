@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.folded import Bins
+from ..analysis.residuals import Bins
 
 RATE = "Counts s$^{-1}$ keV$^{-1}$"
 ENERGY = "Energy (keV)"

@@ -5,16 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pymc as pm
 
-from ..analysis.folded import (
-    Bins,
-    Folded,
-    band,
-    error_bars,
-    folded_spectra,
-    residuals,
-    source_regions,
-    span,
-)
+from ..analysis.folded import Folded, folded_spectra, source_regions, span
+from ..analysis.residuals import Bins, error_bars, residuals
+from ..analysis.summaries import band
 from . import drawing as draw
 
 if TYPE_CHECKING:

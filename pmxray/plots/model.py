@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 
 from ..analysis import unfolded
-from ..analysis.folded import band
+from ..analysis.summaries import band
 from ..components import Component
 from ..data.units import band_kev
 from . import drawing as draw

@@ -6,11 +6,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ..inference.survey.populations import describe
+from ..inference.populations import describe
 from ..likelihood.population.variables import populations
 from .drawing import colour, legend, panels, plain
-
-__all__ = ["plot_population"]
 
 
 def plot_population(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pmxray.analysis.tables import quoted
+from pmxray.analysis.summaries import quoted
 
 
 @pytest.mark.parametrize("dex", [0.3, 0.5, 0.7, 0.9])

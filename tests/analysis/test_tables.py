@@ -6,7 +6,7 @@ from astropy.table import Table
 from scipy import stats
 
 import pmxray as px
-from pmxray.analysis.tables import quoted
+from pmxray.analysis.summaries import quoted
 from tests.fits import sample, value
 from tests.kinds import stack_model
 

@@ -7,7 +7,8 @@ import pytest
 import xarray as xr
 
 import pmxray as px
-from pmxray.analysis.folded import Bins, folded_spectra, residuals
+from pmxray.analysis.folded import folded_spectra
+from pmxray.analysis.residuals import Bins, residuals
 from tests.fits import sample
 from tests.kinds import KINDS, QUIET, TRUTH, kind_model, model_of, spectrum, stack_model, with_line
 

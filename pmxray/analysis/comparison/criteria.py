@@ -9,13 +9,11 @@ import pymc as pm
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
-from ...components.interpreter import Interpreter
 from ...inference import CompiledModel, best_fit, evidence
-from ...inference.evidence import posterior_points
 from ...inference.integration import Evidence, normalise
 from ...inference.progress import Report, progress
-from ...likelihood.counts import observed_spectra
-from ...likelihood.distributions import OnOffCounts
+from ...inference.provenance import posterior_points
+from ..fingerprints import fingerprints
 from .crossvalidation import cross_validate
 
 
@@ -50,9 +48,10 @@ def compare(
         )
     if not all(isinstance(x, tuple | list) and isinstance(x[0], pm.Model) for x in fits.values()):
         raise TypeError("compare takes {name: (model, result)}.")
+    data = {name: sorted(fingerprints(model).values()) for name, (model, _) in fits.items()}
     first, *others = fits
     for name in others:
-        if _data_of(fits[name][0]) != _data_of(fits[first][0]):
+        if data[name] != data[first]:
             raise ValueError(
                 f"{first!r} and {name!r} cannot be compared: they differ in their data, its "
                 "selection or grouping, or the treatment of the background."
@@ -71,26 +70,6 @@ def compare(
     return table.sort_values("probability", ascending=False)
 
 
-def _data_of(model: pm.Model) -> list[tuple]:
-    """What each observed variable's likelihood is a density of, whatever its name or place."""
-    return sorted(_fingerprints(model).values())
-
-
-def _fingerprints(model: pm.Model) -> dict[str, tuple]:
-    spectra, found = observed_spectra(model), {}
-    for rv in model.observed_RVs:
-        kind, tensors = "", [model.rvs_to_values[rv]]
-        if rv.name in spectra:
-            kind = type(rv.owner.op).__name__
-            keys = (f"{rv.name}_{key}" for key in ("lo", "hi", "scale", "off", "variance"))
-            tensors += [model[key] for key in keys if key in model.named_vars]
-            if isinstance(rv.owner.op, OnOffCounts):  # its blocks
-                tensors += spectra[rv.name].parameters[3:]
-        arrays = Interpreter([], tensors)()
-        found[rv.name] = (kind, *(np.asarray(x, float).tobytes() for x in arrays))
-    return found
-
-
 def _criteria(
     model: pm.Model, idata: xr.DataTree, rng: np.random.Generator, report: Report
 ) -> tuple[dict[str, float], np.ndarray]:
@@ -106,7 +85,7 @@ def _criteria(
     (at_draws,) = compiled.function([compiled.log_likelihood])(points)
     highest = max(float(best_fit(model=model, **quiet)["log_likelihood"]), at_draws.max())
 
-    prints, labels = _fingerprints(model), loo.elpd_i["bin"].values
+    prints, labels = fingerprints(model), loo.elpd_i["bin"].values
     place = {name: i for i, name in enumerate(sorted(prints, key=prints.__getitem__))}
     order = np.argsort([place[label.rpartition("[")[0]] for label in labels], kind="stable")
     return {

@@ -10,10 +10,11 @@ import xarray as xr
 from pytensor.tensor import TensorVariable
 from scipy.special import logsumexp
 
+from ...data.base import warn
 from ...inference import CompiledModel, ConvergenceWarning
-from ...inference.evidence import posterior_points
 from ...inference.program import one_blas_thread
 from ...inference.progress import Report, progress, silent
+from ...inference.provenance import posterior_points
 from ...inference.sampling import draw
 from .pointwise import pointwise, without_ties
 
@@ -117,6 +118,6 @@ def _held_out(
     with one_blas_thread():
         found = draw(without, "auto", 4, 1000, rng, silent)
     for problem in found.problems:
-        warnings.warn(f"In a refit for LOO: {problem}", ConvergenceWarning, stacklevel=2)
+        warn(f"In a refit for LOO: {problem}", ConvergenceWarning)
     points = found.points.reshape(-1, compiled.size)
     return _log_mean(compiled.function([graph[fold]])(points)[0])

@@ -11,8 +11,8 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from ...inference import CompiledModel, evidence
-from ...inference.evidence import posterior_points
 from ...inference.integration import integrate
+from ...inference.provenance import posterior_points
 from ...inference.sampling import SMC_LIMIT
 from ...likelihood.priors import LogUniformRV
 from ..tables import columns

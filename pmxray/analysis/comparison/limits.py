@@ -5,6 +5,7 @@ from typing import Any
 import xarray as xr
 
 from ...inference import evaluate
+from ..decisions import check_probability
 
 
 def upper_limit(quantity: Any, idata: xr.DataTree, probability: float = 0.9) -> xr.DataArray:
@@ -13,8 +14,7 @@ def upper_limit(quantity: Any, idata: xr.DataTree, probability: float = 0.9) -> 
     Under a log-uniform prior the limit depends on the prior's lower bound, so state that bound,
     or use a uniform prior from zero.
     """
-    if not 0 < probability < 1:
-        raise ValueError(f"probability lies between 0 and 1; got {probability}.")
+    check_probability("probability", probability)
     return evaluate(quantity, idata).quantile(probability, ["chain", "draw"]).drop_vars("quantile")
 
 

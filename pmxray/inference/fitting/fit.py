@@ -1,6 +1,5 @@
 """The best fit."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ...data.base import warn
 from ..diagnostics import ConvergenceWarning
 from ..program import one_blas_thread
 from ..progress import progress
@@ -17,7 +17,10 @@ from .search import global_fit
 from .space import Space
 
 _METHODS = ("global", "local", "simplex", "differential_evolution")
-_RESERVED = {"fit": ["covariance"], "simulation": ["interval", "threshold", "failed"]}
+_RESERVED = {
+    "fit": ["covariance", "parameter", "other_parameter", "fit"],
+    "simulation": ["interval", "threshold", "failed", "parameter", "end", "profiled", "simulation"],
+}
 TOLERANCE = 1e-7
 
 
@@ -68,7 +71,7 @@ def best_fit(
                 x = _evolve(objective, data, rng)
             fits = _simplex(objective, data, x[0])
         if not fits.converged[0]:
-            warnings.warn("The fit did not converge.", ConvergenceWarning, stacklevel=2)
+            warn("The fit did not converge.", ConvergenceWarning)
         result = labelled(space, fits.x, objective.reported(fits.x, data), "fit").squeeze("fit")
         result["covariance"] = _covariance(objective, data, fits.x[0])
     return result.assign_attrs(converged=int(fits.converged[0]), parameters=space.size)
@@ -114,15 +117,6 @@ def labelled(space: Space, x: np.ndarray, extra: Mapping[str, np.ndarray], dim: 
     )
 
 
-def flattened(values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Batches of variables, with each element of a vector under a name such as ``norm[2]``."""
-    return {
-        name + (str(list(index)) if index else ""): x[:, *index]
-        for name, x in values.items()
-        for index in np.ndindex(x.shape[1:])
-    }
-
-
 def _covariance(objective: Objective, data: Data, x: np.ndarray) -> xr.DataArray:
     space = objective.space
     hessian, scale = unit_diagonal(objective.hessian(x[None], data)[0] / 2)
@@ -138,7 +132,7 @@ def _covariance(objective: Objective, data: Data, x: np.ndarray) -> xr.DataArray
     # From coordinates to variables, which differ only for a support that is no box.
     steps = np.where(free, 1e-4, 0) / scale
     moved = space.values(np.concatenate([x[None], x + np.diag(steps)]))
-    columns = flattened({rv.name: moved[rv.name] for rv in space.model.free_RVs})
+    columns = space.columns({rv.name: moved[rv.name] for rv in space.model.free_RVs})
     table, labels = np.column_stack(list(columns.values())), list(columns)
     slopes = (table[1:] - table[0]) / 1e-4
     covariance = slopes.T @ inverse @ slopes

@@ -9,7 +9,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable, graph_replace
 from pytensor.graph.traversal import toposort
 
-from ...components.interpreter import Interpreter
+from ...components.interpreter import evaluated
 from ...likelihood.counts import Observed, observed_spectra
 from ..compiled import is_folded
 from ..program import batched, with_gradient
@@ -26,6 +26,11 @@ def data_inputs(model: Any) -> dict[str, Variable]:
     inputs = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
     offs = {f"{name}_off" for name in observed_spectra(model)}
     return inputs | {x.name: x for x in model.data_vars if x.name in offs}
+
+
+def own_data(model: Any) -> Datasets:
+    """The data set that the model observes, as a batch of one."""
+    return {name: evaluated(x)[None] for name, x in data_inputs(model).items()}
 
 
 def stretched_spectra(model: Any, stretch: float) -> dict[str, tuple[Observed, Any, bool]]:
@@ -142,9 +147,7 @@ class Objective:
 
     def data(self, datasets: Mapping[str, np.ndarray] | None = None) -> Data:
         """Data sets made ready, one in each row; by default the model's own."""
-        if datasets is None:
-            own = Interpreter([], list(self._inputs.values()))()
-            datasets = {name: x[None] for name, x in zip(self._inputs, own, strict=True)}
+        datasets = datasets or own_data(self.space.model)
         arrays = [datasets[name] for name in self._inputs]
         rows = np.arange(len(arrays[0]) if arrays else 1)
         return Data(self._prepare(*arrays) if self._prepare else [], rows)

@@ -1,6 +1,5 @@
 """The statistic and the posterior as functions of one or two parameters."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ...data.base import warn
 from ..diagnostics import ConvergenceWarning
 from ..integration import integrate
 from ..program import one_blas_thread
@@ -140,7 +140,7 @@ def profile_grid(
             values.append(fits.value)
             failed += int(np.sum(~fits.converged & (fits.value < np.inf)))
     if failed:
-        warnings.warn(f"{failed} fits did not converge.", ConvergenceWarning, stacklevel=2)
+        warn(f"{failed} fits did not converge.", ConvergenceWarning)
     statistic = _on_grid(values, axes, "delta_statistic")
     return statistic - min(best.value[0], statistic.min().item())
 

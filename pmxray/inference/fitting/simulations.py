@@ -1,6 +1,5 @@
 """Observations simulated from a model, in batches that any executor can work on."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,13 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ...components.interpreter import Interpreter
+from ...components.interpreter import evaluated
+from ...data.base import warn
 from ...likelihood.pooling import smoothed
-from ..compiled import is_folded, seeded
+from ..compiled import is_folded
+from ..coordinates import seeded
 from ..diagnostics import ConvergenceWarning
+from ..evaluation import stacked_draws
 from ..program import available_cores, batched
 from ..progress import Report
-from ..result import stacked_draws
 from .fit import complete, optimum
 from .objective import Datasets, Objective, stretched_spectra
 from .search import Refitter
@@ -73,7 +74,7 @@ class Simulations:
                 continue
             if self._noise[f"{name}_off"] is None:
                 channels = observed.variable.tag.spectrum.bin_channels.astype(float)
-                (level,) = Interpreter([], [smoothed(level, channels)])()
+                level = evaluated(smoothed(level, channels))
             self._levels[f"{name}_off"] = stretch * level
             means[name] = observed.source_counts + stored[f"{name}_scale"] * stretch * level
         self._names = list(means)
@@ -143,5 +144,5 @@ class Simulations:
         if failed := np.count_nonzero(~results["converged"]):
             cause = f" The first error was {failures[0].message}" if failures else ""
             message = f"{failed} of {n} refits failed; see `converged` in the result.{cause}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return results

@@ -11,8 +11,10 @@ from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph import Variable, ancestors, graph_replace
 
-from ...components.interpreter import Interpreter
-from ..compiled import CompiledModel, Values
+from ...components.interpreter import evaluated
+from ..compiled import CompiledModel
+from ..coordinates import Values
+from ..evaluation import element_names
 from ..program import batched
 
 MOST_PARAMETERS = 500
@@ -71,7 +73,7 @@ class Space:
         ends = [transform.backward(pt.full(shape, z), *rv.owner.inputs) for z in (-1e3, 1e3)]
         if not set(self.model.free_RVs).isdisjoint(ancestors(ends)):
             return None
-        return list(np.sort([np.ravel(x) for x in Interpreter([], ends)()], axis=0))
+        return list(np.sort([evaluated(x).ravel() for x in ends], axis=0))
 
     def of_x(self, tensors: Sequence[Variable]) -> list[Any]:
         """Tensors of the model, as graphs of `x`."""
@@ -106,11 +108,24 @@ class Space:
             x[:, place] = values[name]
         return x
 
+    def columns(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Batches of variables, with each element under a name such as ``norm[pn]``."""
+        found: dict[str, np.ndarray] = {}
+        for name, x in values.items():
+            dims = self.model.named_vars_to_dims.get(name) or [None] * (x.ndim - 1)
+            labels = [
+                self.model.coords.get(d) or range(n) for d, n in zip(dims, x.shape[1:], strict=True)
+            ]
+            found |= dict(zip(element_names(name, labels), x.reshape(len(x), -1).T, strict=True))
+        return found
+
     def place(self, name: str) -> np.ndarray:
-        """Where in `x` a variable is, if it can be held at a chosen value."""
-        if name not in self.places:
+        """Where in `x` a variable or an element is, if it can be held at a chosen value."""
+        elements = self.columns({key: x[None] for key, x in self.places.items()})
+        places = {key: x.reshape(()) for key, x in elements.items()} | self.places
+        if name not in places:
             raise ValueError(
-                f"{name!r} is not one of the free variables with fixed bounds: "
-                f"{list(self.places)}. To profile a flux, make it a parameter with cflux."
+                f"{name!r} is not one of the free variables with fixed bounds, "
+                f"{list(self.places)}, or of their elements. To profile a flux, use cflux."
             )
-        return self.places[name]
+        return places[name]

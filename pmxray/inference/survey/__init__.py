@@ -1,7 +1,6 @@
-"""Many sources, fitted one by one, and the populations that they form."""
+"""Many sources, fitted one by one."""
 
 from .catalogs import catalog
 from .fits import fit_many
-from .populations import shrink
 
-__all__ = ["catalog", "fit_many", "shrink"]
+__all__ = ["catalog", "fit_many"]

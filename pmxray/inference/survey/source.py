@@ -12,6 +12,7 @@ from ...data import read_pha
 from ..compiled import CompiledModel
 from ..diagnostics import chain_problems
 from ..integration import Posterior, integrate
+from ..moves import Particles
 from ..sampling import summarise
 
 # A source's result. Keys are "group/variable", and arrays hold numbers or text only.
@@ -51,15 +52,20 @@ def fit_source(
         (old := task.earlier)
         and np.array_equal(old["run/settings"][any_seed:], settings[any_seed:])
         and old["run/points"].shape[1] == compiled.size
-        and _agree(describe(old["run/points"]), old)
+        and _same_density(np.array(compiled.log_density(old["run/points"])), old["run/density"])
+        and _same_values(describe(old["run/points"]), old)
     ):
         return None
 
     rng = np.random.default_rng([settings.seed, int(digest(task.name), 16)])
     particles = settings.particles or (500 if compiled.size <= 4 else None)
     posterior = integrate(compiled, settings.draws, rng, particles=particles)
-    points = np.concatenate([posterior.draws.points, compiled.draw_prior(_PROBES, rng)])
-    record = describe(points) | {"run/points": points, "run/settings": np.array(settings)}
+    # A model that says the same at these points has the same posterior. That is a surer test than
+    # the text of `build`, which may use globals, other functions and files.
+    probes = Particles.at(compiled, compiled.draw_prior(_PROBES, rng))
+    points, *density = Particles.join([posterior.draws, probes])
+    run = {"points": points, "density": density, "settings": settings}
+    record = describe(points) | {f"run/{key}": np.array(x) for key, x in run.items()}
     statistics = _statistics(compiled, posterior, rng)
     return record | {f"sample_stats/{key}": np.array(x) for key, x in statistics.items()}
 
@@ -75,11 +81,7 @@ def _read(spectra: Any) -> Any:
 
 
 def _describer(compiled: CompiledModel) -> Callable[[np.ndarray], Record]:
-    """All that the model says at the posterior's points, followed by some of the prior's.
-
-    A model that says the same at all of them has the same posterior. That is a surer test than
-    the text of `build`, which may use globals, other functions and files.
-    """
+    """The variables, log priors and bounds at a source's points, less the prior's probes."""
     model, free = compiled.model, compiled.variables
     tensors = {f"posterior/{x.name}": x for x in [*free, *model.deterministics]}
     tensors |= {f"log_prior/{x.name}": pm.logp(x, x, warn_rvs=False) for x in free}
@@ -91,17 +93,24 @@ def _describer(compiled: CompiledModel) -> Callable[[np.ndarray], Record]:
         values = dict(zip(tensors, function(np.concatenate([points, ends])), strict=True))
         record = {key: np.array(x[: -_PROBES - 2]) for key, x in values.items()}
         record |= {f"bounds/{x.name}": np.sort(values[f"posterior/{x.name}"][-2:], 0) for x in free}
-        return record | {"run/density": np.array(compiled.log_density(points))}
+        return record
 
     return describe
 
 
-def _agree(new: Record, old: Record) -> bool:
+def _same_density(new: np.ndarray, old: np.ndarray) -> bool:
+    """Whether logarithms differ by too little to matter, as between machines and releases."""
+    total = old.sum(axis=0)
+    far_below = np.nan_to_num(total.max() - total - 20, posinf=0).clip(0)
+    return np.allclose(new, old, 1e-10, 1e-4 + 0.01 * far_below)
+
+
+def _same_values(new: Record, old: Record) -> bool:
     draws = [{key for key in record if key.startswith("posterior/")} for record in (new, old)]
     return draws[0] == draws[1] and all(
         key in old
         and x.shape == old[key].shape
-        and np.allclose(x, old[key], 1e-10, 1e-10 * key.startswith("log_prior"), equal_nan=True)
+        and np.allclose(x, old[key], 1e-5, 1e-5 * key.startswith("log_prior"), equal_nan=True)
         for key, x in new.items()
     )
 

@@ -1,7 +1,6 @@
 """Populations of sources, and the selection that made them a sample."""
 
-from ...data.stacking import stack
 from .histogram import Histogram
 from .variables import Population, Selection
 
-__all__ = ["Histogram", "Population", "Selection", "stack"]
+__all__ = ["Histogram", "Population", "Selection"]

@@ -10,10 +10,10 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
 from pymc.pytensorf import constant_fold
-from pytensor.graph import Variable, ancestors, graph_replace, vectorize_graph
+from pytensor.graph import ancestors, graph_replace, vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from ...components.interpreter import Interpreter
+from ...components.interpreter import evaluated
 from .cells import Cells
 from .draws import Draws, listed
 from .sparse import multiply
@@ -156,7 +156,3 @@ class Density:
         watched = product(guarded[::step], g * g) / total[::step] / total[::step]
         variance = product(squares, g * g) / total / total
         return Total(pt.log(total) + top + scale, variance, watched.mean())
-
-
-def evaluated(x: Any) -> np.ndarray:
-    return Interpreter([], [x])()[0] if isinstance(x, Variable) else np.asarray(x)

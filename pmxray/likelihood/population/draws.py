@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph import Variable
 
-from ...components.interpreter import Interpreter
+from ...components.interpreter import evaluated
 
 
 class Draws(NamedTuple):
@@ -135,7 +135,7 @@ def _interim(fits: Any, name: str, x: np.ndarray, prior: Any, bounds: Any) -> tu
         prior = fits["log_prior"][name]
     if isinstance(prior, Variable):
         bounds = support(prior) if bounds is None else bounds
-        prior = Interpreter([], [pm.logp(prior, x.T)])()[0].T
+        prior = evaluated(pm.logp(prior, x.T)).T
     elif callable(prior):
         prior = prior(x)
     elif isinstance(prior, xr.DataArray | Sequence):
@@ -152,4 +152,4 @@ def support(rv: Any) -> np.ndarray:
     transform, ends = _default_transform(rv.owner.op, rv), np.array([[-np.inf], [np.inf]])
     if transform is None:
         return ends.T
-    return np.sort(Interpreter([], [transform.backward(ends, *rv.owner.inputs)])()[0].T)
+    return np.sort(evaluated(transform.backward(ends, *rv.owner.inputs)).T)

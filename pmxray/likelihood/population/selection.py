@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from pytensor.graph import Variable, ancestors
-from pytensor.tensor.random.type import RandomType
+from pytensor.graph import Variable
 
+from ...components.interpreter import evaluated, is_random
 from .cells import Cells
-from .density import Density, Total, evaluated
+from .density import Density, Total
 from .draws import Draws
 
 
@@ -48,9 +48,7 @@ def detected_share(
 def _probability(function: Any, cells: Cells, n: int) -> np.ndarray:
     with np.errstate(over="ignore"):
         result = function(*cells.nodes.transpose(0, 2, 1))
-    if isinstance(result, Variable) and any(
-        isinstance(x.type, RandomType) for x in ancestors([result])
-    ):
+    if isinstance(result, Variable) and is_random(result):
         raise ValueError("The detection probability must not depend on free variables.")
     return _checked(evaluated(result), len(cells.volumes), n, "The detection probability")
 

@@ -9,11 +9,11 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import ancestors
 
-from ...likelihood.population.cells import Cells
-from ...likelihood.population.density import Density
-from ...likelihood.population.variables import FEWEST_DRAWS, Terms, populations, prior_density
-from ..program import batched
-from ..result import stacked_draws
+from ..likelihood.population.cells import Cells
+from ..likelihood.population.density import Density
+from ..likelihood.population.variables import FEWEST_DRAWS, Terms, populations, prior_density
+from .evaluation import stacked_draws
+from .program import batched
 
 _MOST_DRAWS = 200
 
