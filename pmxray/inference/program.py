@@ -25,7 +25,7 @@ from .template import SMALL, Template, cut_fixed
 type Derivation = Callable[[list[Variable], list[Variable]], list[Variable]]
 
 # Elements in the largest array of a chunk: enough to hide Python's overhead, and still in cache.
-_CHUNK_ELEMENTS = 2**17
+_CHUNK_ELEMENTS = 2**18
 
 # Freeing one large block makes glibc keep smaller ones. Otherwise it hands each chunk's arrays
 # back to the system, and the page faults cost more than the arithmetic.

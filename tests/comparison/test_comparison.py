@@ -119,6 +119,17 @@ def test_a_background_model_can_be_compared_with_itself_frozen():
     assert px.compare(fits, **QUIET).index[0] == "frozen"
 
 
+def test_without_an_off_spectrum_a_background_model_can_be_tested():
+    spec = observe(px.powerlaw(2, 1e-4))
+    flat = px.particle_background(px.powerlaw(0, 1e-2))
+    models = {
+        "none": power_law_model(spec, background=False),
+        "flat": power_law_model(spec, background=flat),
+    }
+    table = px.compare({name: (x, sample(x)) for name, x in models.items()}, progressbar=False)
+    assert table.probability["none"] > 0.99
+
+
 def test_a_result_from_before_set_data_is_refused():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mean") + pm.Data("offset", 0.0), observed=DATA)

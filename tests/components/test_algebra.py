@@ -163,6 +163,16 @@ def test_absorption_edges_in_coarse_bins_match_fine_integration(nh):
     np.testing.assert_allclose(values(px.tbabs(nh), edges), fine / np.diff(edges), rtol=1e-3)
 
 
+@pytest.mark.parametrize("nh", [0.1, 3, 100])
+@pytest.mark.parametrize("bins", [150, 230, 1000])
+def test_absorption_in_narrow_bins_matches_fine_integration(nh, bins):
+    from pmxray.components.absorbers import _DUST, _interstellar
+
+    opacity, edges = _interstellar("wilm", **_DUST), np.geomspace(0.3, 10, bins + 1)
+    fine = finely(lambda e: np.exp(-nh * np.interp(e, opacity.energy, opacity.sigma)), edges, 4001)
+    np.testing.assert_allclose(values(px.tbabs(nh), edges), fine / np.diff(edges), 3e-4, 1e-6)
+
+
 @pytest.mark.parametrize("convolve", [px.simpl, lambda x, gamma, f: px.thcomp(x, gamma, 30, f)])
 def test_scattering_conserves_photons(convolve):
     edges, seed = np.geomspace(1e-3, 1e4, 300), px.bbody(0.5, 1)

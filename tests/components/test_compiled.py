@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytensor.tensor as pt
+from scipy import special
 
 import pmxray as px
 from pmxray.components import simd
@@ -27,3 +28,20 @@ def test_a_compiled_gradient_matches_the_interpreted_one():
         compiled, batched([x], total, derive=with_gradient)(point[None]), strict=True
     ):
         np.testing.assert_allclose(one, many[0], rtol=1e-9)
+
+
+def test_each_redshift_of_a_batch_has_its_own_absorption_and_gradient():
+    edges, z, nh = np.geomspace(0.3, 9, 150), np.array([0.1, 0.8, 2.0]), pt.vector(shape=(3,))
+    together = [px.ztbabs(nh, z)(edges).sum()]
+    apart = [sum(px.ztbabs(nh[i], z[i])(edges).sum() for i in range(3))]
+    point = np.array([0.3, 4.0, 20.0])
+    wanted = batched([nh], apart, derive=with_gradient)(point[None])
+    found = batched([nh], together, derive=with_gradient)(point[None])
+    for x, y in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(x, y, rtol=1e-10)
+
+
+def test_the_error_function_is_scipy_s_everywhere():
+    x = np.r_[np.linspace(-9, 9, 2001), -np.inf, np.inf, np.nan]
+    np.testing.assert_array_equal(simd.array_erf(x), special.erf(x))
+    assert simd.array_erf(np.array(0.5)) == special.erf(0.5)

@@ -126,6 +126,20 @@ def test_a_stack_fits_as_its_sources_do():
         assert (low[1], high[1]) == pytest.approx(px.profile_interval("gamma", **QUIET), abs=1e-4)
 
 
+def test_elements_have_the_names_that_tables_give_them():
+    model, _ = stack_model()
+    with model:
+        names = list(px.best_fit(**QUIET).covariance["parameter"].values)
+        low, high = px.profile_interval("gamma", **QUIET)
+        assert px.profile_interval("gamma[b]", **QUIET) == pytest.approx(
+            (low[1], high[1]), abs=1e-4
+        )
+        rise = px.profile_grid({"gamma[b]": [low[1], high[1]]}, **QUIET)
+        table = px.draws_table(px.sample(25, **QUIET))
+    np.testing.assert_allclose(rise, 1, atol=0.01)
+    assert names == ["gamma[a]", "gamma[b]", "norm[a]", "norm[b]"] == table.colnames[2:6]
+
+
 def test_the_search_finds_the_best_of_many_lines():
     lines = [px.gaussian(x, 0.05, 1.5e-5 / x**0.5) for x in np.linspace(1.3, 7, 6)]
     energies = np.arange(1, 7.5, 0.01)

@@ -50,11 +50,10 @@ def test_a_stack_has_the_likelihood_of_its_spectra(grids, kind):
     singles = unlike(grids, kind)
     pairs = zip(GAMMA, Z, singles.values(), strict=True)
     wanted = [log_likelihood(source(gamma, z), spec) for gamma, z, spec in pairs]
-    # Sources at several redshifts share the choice of bins in which absorption is smooth.
-    np.testing.assert_allclose(log_likelihood(source(), px.stack(singles)), wanted, rtol=2e-5)
+    np.testing.assert_allclose(log_likelihood(source(), px.stack(singles)), wanted, rtol=1e-6)
     backwards = px.stack(dict(reversed(singles.items())))
     found = log_likelihood(source(GAMMA[::-1], Z[::-1]), backwards)
-    np.testing.assert_allclose(found[::-1], wanted, rtol=2e-5)
+    np.testing.assert_allclose(found[::-1], wanted, rtol=1e-6)
 
 
 def joint(singles, **options):
