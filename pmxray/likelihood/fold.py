@@ -14,7 +14,8 @@ from ..components.kernel import KernelOp
 from ..data import Spectrum
 from ..data.stacking import Stack
 
-_TILE_ROWS = 32
+_TILE_ROWS = np.array([32, 64, 128, 256])
+_TILE_COST = 3000  # elements that take as long to multiply as Python takes to start a tile
 _BRIDGED_GAP = 16  # multiplying this many zeros is quicker than starting another tile
 
 
@@ -29,10 +30,10 @@ class Tiles(NamedTuple):
 
     @classmethod
     def from_sparse(cls, matrix: csr_array) -> "Tiles":
-        tops = range(0, matrix.shape[0], _TILE_ROWS)
+        rows = _tile_rows(matrix)
         values, layout, offset = [np.empty(0, np.float32)], [], 0
-        for top in tops:
-            pointers = matrix.indptr[top : top + _TILE_ROWS + 1]
+        for top in range(0, matrix.shape[0], rows):
+            pointers = matrix.indptr[top : top + rows + 1]
             height, columns = len(pointers) - 1, matrix.indices[pointers[0] : pointers[-1]]
             if not len(columns):
                 continue
@@ -50,6 +51,13 @@ class Tiles(NamedTuple):
                     layout.append((top, height, left + run[0], tile.shape[1], offset))
                     offset += tile.size
         return cls(np.concatenate(values), np.array(layout, np.int64).reshape(-1, 5))
+
+
+def _tile_rows(matrix: csr_array) -> int:
+    """Taller tiles are fewer, but hold more zeros beside a band. That pays for long, thin ones."""
+    rows, columns = matrix.shape
+    costs = _TILE_COST / _TILE_ROWS + _TILE_ROWS * columns / rows
+    return int(_TILE_ROWS[costs.argmin() if rows > 1024 else 0])
 
 
 class _TileProduct(KernelOp):

@@ -1,6 +1,8 @@
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 import pmxray as px
@@ -42,6 +44,20 @@ def test_many_influential_bins_share_refits():
     assert refitted.sum() > 10
     exact = stats.norm.logpdf(data, 0, np.hypot(1, 0.15))
     np.testing.assert_allclose(result.elpd_i[refitted], exact[refitted], atol=0.2)
+
+
+def test_loo_of_many_bins_is_arviz_s_and_the_exact_one():
+    data = np.random.default_rng(0).normal(size=800)
+    model, idata = mean_model(data)
+    result = px.loo(idata, model=model, **QUIET)
+    terms = stats.norm.logpdf(data, idata.posterior["mean"].values[..., None])
+    idata["log_likelihood"] = xr.Dataset({"y": (("chain", "draw", "y_dim_0"), terms)})
+    theirs = az.loo(idata, pointwise=True)
+    np.testing.assert_allclose(result.elpd_i, theirs.elpd_i, atol=1e-4)
+    np.testing.assert_allclose(result.elpd_i, exact_loo(data, 1.0), atol=0.005)
+    np.testing.assert_allclose(np.exp(result.log_weights).sum(["chain", "draw"]), 1)
+    assert (result.n_data_points, result.p) == (800, pytest.approx(theirs.p, abs=0.01))
+    assert az.compare({"a": result, "b": result})["elpd_diff"].tolist() == [0, 0]
 
 
 def test_loo_covers_every_spectrum():

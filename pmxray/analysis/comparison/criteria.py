@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from ...inference import CompiledModel, best_fit, evidence
 from ...inference.integration import Evidence, normalise
 from ...inference.progress import Report, progress
 from ...inference.provenance import posterior_points
 from ..fingerprints import fingerprints
-from .crossvalidation import cross_validate
+from .crossvalidation import cross_validate, log_mean_exp
 
 
 def compare(
@@ -78,7 +78,7 @@ def _criteria(
     quiet: dict[str, Any] = {"random_seed": rng, "progressbar": False}
     log_z, error = evidence(idata, model=model, **quiet)
     loo, values = cross_validate(compiled, idata, rng, report)
-    fitted = logsumexp(values, axis=0) - np.log(len(values))
+    fitted = log_mean_exp(values)
 
     report("Optimising", 0.5)
     points, size = posterior_points(compiled, idata), compiled.size

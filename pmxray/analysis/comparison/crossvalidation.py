@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.tensor import TensorVariable
-from scipy.special import logsumexp
 
 from ...data.base import warn
 from ...inference import CompiledModel, ConvergenceWarning
@@ -20,6 +20,7 @@ from .pointwise import pointwise, without_ties
 
 _MOST_REFITS = 10
 _MOST_VALUES = 20_000_000
+_ALWAYS_SMOOTHED = 500  # observations
 
 
 def loo(
@@ -68,22 +69,14 @@ def cross_validate(
     report("Cross-validating", 0)
     points = posterior_points(compiled, idata)
     graph, labels = pointwise(compiled, points[0], by)
-    thin = int(np.clip(len(points) * len(labels) // _MOST_VALUES, 1, max(1, len(points) // 400)))
-    (values,) = compiled.function([graph])(points[::thin])
-    array = xr.DataArray(without_ties(values)[None], dims=("chain", "draw", labels.name))
-    tree = xr.DataTree.from_dict(
-        {"log_likelihood": xr.Dataset({"all": array}, {labels.name: labels})}
+    thin = int(
+        np.clip(1 + len(points) * len(labels) // _MOST_VALUES, 1, max(1, len(points) // 400))
     )
+    (values,) = compiled.function([graph])(points[::thin])
     free = idata["posterior"].to_dataset()[[rv.name for rv in compiled.variables]]
     efficiency = np.mean([x.mean() for x in arviz_stats.ess(free, relative=True).values()])
-    # ArviZ's warning of a high k is answered below, or kept in the result.
-    with warnings.catch_warnings(action="ignore"):
-        result = arviz_stats.loo(tree, pointwise=True, reff=min(1, thin * efficiency))
-
-    # A bin that no parameter moves has no tail to fit, and needs no refit.
-    k = np.where(np.ptp(values, axis=0) < 1e-6, 0, result.pareto_k)
-    elpd, fitted = result.elpd_i.values.copy(), _log_mean(values)
-    elpd = np.where(k == 0, fitted, elpd)
+    result = _importance_loo(values, labels, min(1, thin * efficiency))
+    elpd, k = result.elpd_i.values.copy(), result.pareto_k.values.copy()
     unreliable = np.flatnonzero(~(k <= result.good_k))
     if refit:
         folds = [unreliable[i::_MOST_REFITS] for i in range(min(len(unreliable), _MOST_REFITS))]
@@ -94,15 +87,51 @@ def cross_validate(
         result,
         elpd=elpd.sum(),
         se=np.sqrt(len(elpd) * elpd.var()),
-        p=(fitted - elpd).sum(),
+        p=(log_mean_exp(values) - elpd).sum(),
         warning=bool(len(unreliable)) and not refit,
         elpd_i=result.elpd_i.copy(data=elpd),
         pareto_k=result.pareto_k.copy(data=k),
     ), values
 
 
-def _log_mean(values: np.ndarray) -> np.ndarray:
-    return logsumexp(values, axis=0) - np.log(len(values))
+def _importance_loo(values: np.ndarray, labels: pd.Index, efficiency: float) -> Any:
+    """ArviZ's pointwise results, with k = 0 where an observation's weights need no smoothing.
+
+    ArviZ takes a millisecond an observation. Among thousands of bins, most have weights within a
+    factor of e of each other, and plain importance sampling gives the same.
+    """
+    import arviz_stats
+
+    def labelled(x: np.ndarray, index: pd.Index = labels) -> xr.DataArray:
+        return xr.DataArray(x, {labels.name: index}, (labels.name, "chain", "draw")[: x.ndim])
+
+    spread = np.ptp(values, axis=0)
+    chosen = np.argsort(-spread)[: max(_ALWAYS_SMOOTHED, np.count_nonzero(spread > 1))]
+    array = labelled(without_ties(values[:, chosen]).T[:, None], labels[chosen])
+    tree = xr.DataTree.from_dict({"log_likelihood": xr.Dataset({"all": array})})
+    with warnings.catch_warnings(action="ignore"):  # a high k is refitted, or kept in the result
+        result = arviz_stats.loo(tree, pointwise=True, reff=efficiency)
+
+    elpd, k = -log_mean_exp(-values), np.zeros(len(labels))
+    log_weights = (elpd - np.log(len(values)) - values).T[:, None]
+    moves = spread[chosen] > 1e-6  # or there is no tail to fit
+    for whole, part in (
+        (elpd, result.elpd_i),
+        (k, result.pareto_k),
+        (log_weights, result.log_weights),
+    ):
+        whole[chosen[moves]] = part.transpose(labels.name, ...).values[moves]
+    arrays = {"elpd_i": elpd, "pareto_k": k, "log_weights": log_weights}
+    return replace(
+        result, n_data_points=len(labels), **{key: labelled(x) for key, x in arrays.items()}
+    )
+
+
+def log_mean_exp(values: np.ndarray) -> np.ndarray:
+    """Along the first axis. SciPy's logsumexp takes ten times the time and memory."""
+    top = values.max(axis=0)
+    shifted = values - top
+    return top + np.log(np.exp(shifted, out=shifted).mean(axis=0))
 
 
 def _held_out(
@@ -120,4 +149,4 @@ def _held_out(
     for problem in found.problems:
         warn(f"In a refit for LOO: {problem}", ConvergenceWarning)
     points = found.points.reshape(-1, compiled.size)
-    return _log_mean(compiled.function([graph[fold]])(points)[0])
+    return log_mean_exp(compiled.function([graph[fold]])(points)[0])
