@@ -4,6 +4,7 @@
 
 Options that name a peer's interpreter go on to benchmarks/peers/run.py. The components are timed by
 benchmarks/models.py. Each call runs in a fork: its memory is the peak above that of its inputs.
+Small is a CCD's 1024 channels and 10 sources; large is a calorimeter's 60,000 and 200 sources.
 """
 
 import io
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import arviz  # noqa: F401  (imported before any clock starts)
@@ -57,22 +59,27 @@ def model_of(*spectra, line=False, background=None):
     return model, source
 
 
-def observe(response, band=(0.5, 10), seed=0):
+def observe(response, band=(0.3, 31), seed=0):
     level = 0.02 / len(response.channels)
     return px.simulate(TRUTH, response, 5e4, background=level, random_seed=seed).notice(*band)
 
 
-def calls(response, sources, folder):
+def calls(instrument, sources, folder):
+    response = px.demo_response(*instrument)
     spec = observe(response)
     spec.write(folder / "a.pha")
     (model, source), (other, _) = model_of(spec), model_of(spec, line=True)
     idata = px.sample(model=model, **QUIET)
     given, simulated = {"model": model}, {"model": model, "n": SIMULATIONS, **QUIET}
-    faint = [observe(px.demo_response("ccd"), seed=i).group(width=16) for i in range(sources)]
+    ccd = px.demo_response("ccd")
+    faint = [observe(ccd, (0.5, 10), i).group(width=16) for i in range(sources)]
     survey = {f"source{i}": x for i, x in enumerate(faint)}
     fits = px.fit_many(lambda x: model_of(x)[0], survey, cores=1, **QUIET)
+    test = px.goodness(model=model_of(faint[0])[0], n=SIMULATIONS, **QUIET)
+    unmarked = idata.copy()
+    unmarked.attrs = {}  # as if from another sampler
     with pm.Model() as population:
-        shape = pm.Normal.dist(pm.Normal("mean", 2, 1), pm.HalfNormal("spread", 0.3))
+        shape = pm.Normal.dist(pm.Normal("mean", 2, 1), pm.Uniform("spread", 0.05, 1))
         px.Population("indices", shape, fits, "gamma")
         hyper = px.sample(**QUIET)
     grid = {"gamma": np.linspace(1.7, 1.9, 11)}
@@ -80,18 +87,84 @@ def calls(response, sources, folder):
     def spline(spec):
         return px.spline_background("spline", spec)
 
+    def in_model(function, **coords):
+        def call():
+            with pm.Model(coords=coords):
+                return function()
+
+        return call
+
+    def joint():
+        gamma = pm.Normal("gamma", pm.Normal("mean", 2, 1), 0.2, dims="source")
+        px.Counts("ccd", px.tbabs(0.3) * px.powerlaw(gamma, 1e-3), px.stack(survey))
+        return px.Selection("detected", gamma, lambda gamma: 1 / (1 + np.exp(gamma - 3)))
+
+    def histogram():
+        weights = pm.Dirichlet("weights", np.ones(10))
+        return px.Population("p", px.Histogram.dist(np.linspace(0, 4, 11), weights), fits, "gamma")
+
+    def particles():
+        return px.particle_background(px.powerlaw(0, px.LogUniform("level", 1e-4, 1)))
+
+    def over_draws(function, *arguments):
+        return lambda: px.evaluate(function(*arguments), idata)
+
+    def counts_of(change):
+        return in_model(lambda: px.Counts("s", change(), spec))
+
+    def fresh():
+        return px.powerlaw(pm.Uniform("gamma", 0, 4), 1e-3)
+
+    off_model = pm.Model()
+    with off_model:
+        px.OffCounts("off", flat := particles(), spec.notice(2, 3))
+    off_fit = px.sample(100, model=off_model, **QUIET)
+    own = px.additive(lambda energy, gamma: 1e-3 * energy**-gamma)
+    own_factor = px.multiplicative(lambda energy, depth: pm.math.exp(-depth / energy**3))
+    axes = {"gamma": np.linspace(1, 3, 20), "progressbar": False}
+    tabulate = partial(px.tabulate, build=lambda gamma: px.powerlaw(gamma, 1), **axes)
+    tabulate(folder / "a.fits", edges=response.edges)
+
     return {
+        "demo_response": lambda: px.demo_response(*instrument),
         "write": lambda: spec.write(folder / "b.pha"),
         "read_pha": lambda: px.read_pha(folder / "a.pha"),
+        "read_response": lambda: px.read_response(folder / "a.rmf", folder / "a.arf"),
+        "notice": lambda: spec.notice(2, 8).ignore(4, 5).counts,
         "group": lambda: spec.group("optimal").counts,
         "simulate": lambda: observe(response),
         "Counts": lambda: model_of(spec.ungroup()),
+        "OffCounts": in_model(lambda: px.OffCounts("off", particles(), spec)),
+        "held_background": in_model(
+            lambda: px.Counts("s", fresh(), spec, px.held_background("held", flat, off_fit))
+        ),
+        "cross_calibration": counts_of(
+            lambda: px.cross_calibration("c", ["a", "b"])["b"] * fresh()
+        ),
+        "area_uncertainty": counts_of(lambda: px.area_uncertainty("area", 0.5, 10) * fresh()),
+        "gain": counts_of(lambda: px.gain(fresh(), pm.LogNormal("slope", 0, 0.01))),
+        "pileup": counts_of(lambda: px.pileup(fresh(), spec, 0.5)),
+        "additive": counts_of(lambda: own(pm.Uniform("gamma", 0, 4))),
+        "multiplicative": counts_of(lambda: own_factor(pm.HalfNormal("depth")) * fresh()),
+        "tabulate": lambda: tabulate(folder / "b.fits", edges=response.edges),
+        "table": counts_of(lambda: px.table(folder / "a.fits")(pm.Uniform("gamma", 1, 3), 0, 1)),
+        "xspec": lambda: px.xspec("compst")(5, 10, 1)(response.edges),
         "spline_background": lambda: model_of(spec, background=spline),
         "BackgroundBasis.learn": lambda: px.BackgroundBasis.learn(faint),
         "sample": lambda: px.sample(model=model, **QUIET),
-        "evaluate(flux)": lambda: px.evaluate(px.flux(source, 2, 10), idata),
-        "evaluate(luminosity)": lambda: px.evaluate(px.luminosity(source, 2, 10, 0.1), idata),
-        "evaluate(count_rate)": lambda: px.evaluate(px.count_rate(source, response), idata),
+        "evidence": lambda: px.evidence(unmarked, **given, **QUIET),
+        "evaluate(flux)": over_draws(px.flux, source, 2, 10),
+        "evaluate(photon_flux)": over_draws(px.photon_flux, px.unabsorbed(source), 2, 10),
+        "evaluate(luminosity)": over_draws(px.luminosity, source, 2, 10, 0.1),
+        "evaluate(equivalent_width)": over_draws(
+            px.equivalent_width, px.gaussian(6.4, 0.05, 1e-5), source
+        ),
+        "evaluate(count_rate)": over_draws(px.count_rate, source, response),
+        "evaluate(hardness_ratio)": over_draws(px.hardness_ratio, source, response),
+        "evaluate(statistic)": over_draws(px.statistic, source, spec, "wstat"),
+        "evaluate(fold)": over_draws(px.fold, source, spec.group(width=100)),
+        "upper_limit": lambda: px.upper_limit("nh", idata),
+        "rope_probability": lambda: px.rope_probability("gamma", idata, 1.7, 1.9),
         "to_netcdf": lambda: idata.to_netcdf(folder / "a.nc"),
         "loo": lambda: px.loo(idata, **given, **QUIET),
         "compare": lambda: px.compare({"a": (model, idata)}, **QUIET),
@@ -119,9 +192,11 @@ def calls(response, sources, folder):
             ]
         },
         "plot_response": lambda: px.plot_response(response),
-        "stack": lambda: px.stack(survey).counts,
+        "plot_calibration": lambda: px.plot_calibration(test),
+        "stack, Counts, Selection": in_model(joint, source=list(survey)),
         "fit_many": lambda: px.fit_many(lambda x: model_of(x)[0], survey, cores=1, **QUIET),
         "catalog": lambda: px.catalog(fits),
+        "Population(Histogram)": in_model(histogram),
         "sample(Population)": lambda: px.sample(model=population, **QUIET),
         "shrink": lambda: px.shrink(hyper, model=population),
         "plot_population": lambda: px.plot_population(hyper),
@@ -145,15 +220,14 @@ def scaling():
 
 if __name__ == "__main__":
     parts = [x for x in sys.argv[1:] if x in ("small", "large", "scaling")]
-    inputs = {"small": ("ccd", 10), "large": ("calorimeter", 100)}
+    inputs = {"small": (["ccd"], 10), "large": (["calorimeter", 60_000], 200)}
     for part in parts or [*inputs, "scaling"]:
         print(f"\n{part}\n")
         if part == "scaling":
             scaling()
             continue
         with tempfile.TemporaryDirectory() as scratch:
-            instrument, sources = inputs[part]
-            for label, call in calls(px.demo_response(instrument), sources, Path(scratch)).items():
+            for label, call in calls(*inputs[part], Path(scratch)).items():
                 print("| `{}` | {:.2f} | {:.0f} |".format(label, *measure(call)), flush=True)
     if peers := [x for x in sys.argv[1:] if x not in parts]:
         subprocess.run([sys.executable, Path(__file__).parent / "peers/run.py", *peers], check=True)
