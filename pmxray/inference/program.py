@@ -76,7 +76,7 @@ def batched(
             one: list[int] = []
             two: list[int] = []
             run(0, 1, one), run(0, 2, two)
-            chunk = max(1, _CHUNK_ELEMENTS // int(np.max(np.subtract(two, one), initial=1)))
+            chunk = _chunk_rows(int(np.max(np.subtract(two, one), initial=1)), fixed)
         if n <= max(chunk, 1):
             return run(0, n)
         bounds = np.linspace(0, n, 2 * -(-n // (2 * chunk)) + 1).round().astype(int)
@@ -86,6 +86,12 @@ def batched(
         return [np.concatenate(x) for x in zip(*pieces, strict=True)]
 
     return call
+
+
+def _chunk_rows(row_elements: int, fixed: list) -> int:
+    """Each chunk reads all the fixed arrays, so a large response is worth overflowing the cache."""
+    worthwhile = min(sum(map(np.size, fixed)), 8 * _CHUNK_ELEMENTS) // row_elements
+    return max(1, _CHUNK_ELEMENTS // row_elements, min(worthwhile, 128))
 
 
 def single(
