@@ -1,4 +1,7 @@
-"""Run one study: python benchmarks/populations/studies.py agreement|coverage|faint|selection"""
+"""Run one study: python benchmarks/populations/studies.py NAME [ARGUMENT ...]
+
+The names are agreement, coverage, faint, faint_survey and selection.
+"""
 
 import sys
 from pathlib import Path
@@ -82,10 +85,33 @@ def coverage(samples=200, n=100):
     print("68% intervals of mean and spread cover", np.mean(covered, axis=0).round(3))
 
 
-def faint(background="auto", n=2000):
-    """About 25 source counts over 10 of background, which is known from 5 off counts."""
+def faint_spectra(scale, n=2000):
+    """About 25 source counts over 10 of background, which is known from 10 / scale off counts."""
     gamma, log_norm = RNG.normal(1.9, 0.3, n), RNG.normal(-6, 0.3, n)
-    sources = px.stack(observed(px.powerlaw(gamma, 10**log_norm), 10, 2))
+    print(f"The sample has {gamma.mean():.4f} and {log_norm.mean():.4f}")
+    return observed(px.powerlaw(gamma, 10**log_norm), 10, float(scale))
+
+
+def faint_survey(scale=2, background="auto"):
+    spectra = faint_spectra(scale)
+    basis = px.BackgroundBasis.learn(spectra.values())
+
+    def build(spec):
+        with pm.Model() as model:
+            source = px.powerlaw(pm.Uniform("gamma", -1, 5), 10 ** pm.Uniform("log_norm", -8, -4))
+            own = basis.background("b", spec, held=True) if background == "basis" else background
+            px.Counts("ccd", source, spec, own)
+        return model
+
+    fits = px.fit_many(build, spectra, **QUIET)
+    with pm.Model():
+        dists = [pm.Normal.dist(*sky.hyperpriors(*x)) for x in (("gamma", 2), ("log_norm", -6))]
+        px.Population("agn", dists, fits, ["gamma", "log_norm"])
+        show("True: 1.9, 0.3, -6, 0.3", px.sample(250, **QUIET))
+
+
+def faint(scale=2, background="auto"):
+    sources = px.stack(faint_spectra(scale))
     with pm.Model(coords=sources.coords):
         gamma = pm.Normal("gamma", *sky.hyperpriors("gamma", 2), dims="source")
         log_norm = pm.Normal("log_norm", *sky.hyperpriors("log_norm", -6), dims="source")
@@ -127,5 +153,5 @@ def selection(n=1000, limit=40):
 
 
 if __name__ == "__main__":
-    studies = {x.__name__: x for x in (agreement, coverage, faint, selection)}
+    studies = {x.__name__: x for x in (agreement, coverage, faint, faint_survey, selection)}
     studies[sys.argv[1]](*sys.argv[2:])

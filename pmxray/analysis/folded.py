@@ -55,7 +55,7 @@ class Folded:
         """The off counts and their fitted expectation, over a unit of time; None without any."""
         stored = self.stored
         if not self.is_off:
-            if "off" not in self:
+            if "off" not in self or not self["scale"].any():
                 return None
             level = stored["background"] / stored["scale"]
             arrays = {"counts": stored["off"], "source": level, "background": 0 * level}
@@ -104,9 +104,11 @@ def folded_spectra(fit: Any, model: pm.Model | None = None, source: Any = None) 
         if model is None:
             raise ValueError(
                 "Only a result of px.sample holds its expected counts: pass model=, or call this "
-                "inside the model's with block."
+                "inside the model's with block. For fit_many, that is the source's build(spec)."
             )
-        if isinstance(fit, xr.DataTree):
+        if is_survey(fit):
+            fit, source = one_source(fit, source), None
+        elif isinstance(fit, xr.DataTree):
             check_same_data(model, fit)
         required_spectra(model)
         expected = expected_counts(model, as_posterior(fit))
@@ -125,11 +127,11 @@ def folded_spectra(fit: Any, model: pm.Model | None = None, source: Any = None) 
                     arrays[key.removeprefix(f"{name}_")] = group[key]
         *stacked, bins = observed[name].dims
         for dim in stacked:
-            labels = expected[dim].values.tolist()
+            labels = expected.indexes[dim]
             if source not in labels:
-                shown = ", ".join(map(repr, labels[:5])) + ", ..." * (len(labels) > 5)
+                shown = ", ".join(map(repr, labels[:5].tolist())) + ", ..." * (len(labels) > 5)
                 raise ValueError(f"{name} is a stack: source= must be one of {shown}.")
-            one = {dim: labels.index(source)}
+            one = {dim: labels.get_loc(source)}
             arrays = {k: x.isel(one, drop=True, missing_dims="ignore") for k, x in arrays.items()}
         attrs = {key: expected.attrs[f"{name}_{key}"] for key in ("kind", "region")}
         stored = xr.Dataset(arrays, attrs=attrs).stack(sample=("chain", "draw"), create_index=False)
@@ -140,6 +142,18 @@ def folded_spectra(fit: Any, model: pm.Model | None = None, source: Any = None) 
             raise ValueError(f"source={source!r} is not among the spectra, {names}.")
         return [x for x in spectra if x.name in (source, f"{source}_bkg")]
     return spectra
+
+
+def is_survey(fit: Any) -> bool:
+    return isinstance(fit, xr.DataTree) and "bounds" in fit
+
+
+def one_source(fits: xr.DataTree, source: Any) -> xr.Dataset:
+    """One source's posterior, from the result of `fit_many`."""
+    posterior = as_posterior(fits)
+    if source not in posterior.indexes["source"]:
+        raise ValueError(f"source= must name one of the fitted sources; got {source!r}.")
+    return posterior.sel(source=source, drop=True)
 
 
 def numbered(labels: list[str]) -> list[str]:
@@ -183,4 +197,5 @@ def as_posterior(fit: Any) -> xr.Dataset:
         return fit["posterior"].to_dataset()
     if not isinstance(fit, xr.Dataset):
         raise TypeError(f"Expected the result of sample or best_fit; got {type(fit).__name__}.")
+    fit = fit.reset_coords(drop=True)  # such as the label of a source that was selected
     return fit if "draw" in fit.dims else fit.expand_dims(chain=[0], draw=[0])

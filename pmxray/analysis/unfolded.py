@@ -45,7 +45,7 @@ def of_spectra(fit: Any, model: pm.Model | None) -> list[Unfolded]:
     for spectrum in source_regions(folded_spectra(fit, model)):
         if "photons" not in spectrum:
             raise ValueError(
-                f"The result holds no photons for {spectrum.name}: pass its model too."
+                f"The result holds no photons for {spectrum.name}: give its component first."
             )
         edges = spectrum["edges"]
         (seen,) = np.nonzero((edges[1:] > spectrum["lo"][0]) & (edges[:-1] < spectrum["hi"][-1]))

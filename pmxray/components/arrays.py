@@ -27,6 +27,8 @@ def as_array(value: Any) -> Array:
         value = value.data
     if isinstance(value, list | tuple) and not is_fixed(*value):
         value = pt.stack(value)
+    if hasattr(value, "filled"):  # what lies under a catalogue's mask is no value
+        value = value.astype(float).filled(np.nan)
     if is_fixed(value):
         return np.asarray(value, np.float64)
     return pt.as_tensor(value).astype("float64")

@@ -18,6 +18,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import SearchsortedOp
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pytensor.tensor.utils import import_func_from_string
@@ -126,10 +127,21 @@ def _function(node: Apply) -> Callable[..., Any]:
         inner = Interpreter(op.inner_inputs, op.inner_outputs)
         return inner if len(node.outputs) > 1 else lambda *values: inner(*values)[0]
     if isinstance(op, Blockwise):
+        if isinstance(core, SolveTriangular) and core.b_ndim == 1 and not core.unit_diagonal:
+            return partial(_substitute, core.lower)
         if (look_up := _look_up(node)) is not None:
             return look_up
         node.op.prepare_node(node, None, None, "py")  # or it would compile C for the loop
     return partial(_perform, node)
+
+
+def _substitute(is_lower: bool, matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Many small triangular systems at once, as a multivariate normal needs at each point."""
+    solved: dict[int, np.ndarray] = {}
+    for i in range(right.shape[-1])[:: 1 if is_lower else -1]:
+        known = sum(matrix[..., i, j] * x for j, x in solved.items())
+        solved[i] = (right[..., i] - known) / matrix[..., i, i]
+    return np.moveaxis(np.array([solved[i] for i in sorted(solved)]), 0, -1)
 
 
 def _look_up(node: Apply) -> Callable[..., Any] | None:

@@ -173,6 +173,8 @@ def stack(spectra: Mapping[Any, Spectrum], dim: str = "source") -> Stack:
         raise ValueError("stack takes a dict from each source's label to its Spectrum.")
     spectra = dict(spectra)
     for label, spec in spectra.items():
+        if isinstance(label, tuple):
+            raise TypeError(f"A label is a name, a number or a time, not a tuple such as {label}.")
         if not isinstance(spec, Spectrum):
             raise TypeError(f"{label} is a {type(spec).__name__}, not a Spectrum: use read_pha.")
     return Stack(spectra, dim, f"the stack along {dim}")

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.transforms import CircularTransform
 from pytensor.graph import Variable, ancestors
@@ -17,6 +16,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.type import RandomType
 
 from ..components.interpreter import Interpreter
+from ..likelihood.priors import is_flat
 from .program import batched
 
 type Values = dict[str, np.ndarray]
@@ -46,7 +46,7 @@ class Coordinates:
                 f"The variables {model.discrete_value_vars} are discrete: sum them out, "
                 "or use pm.sample."
             )
-        self.improper = [rv for rv in self.variables if _is_flat(rv)]
+        self.improper = [rv for rv in self.variables if is_flat(rv)]
         one = self._forward(*self._draw_values(1, np.random.default_rng(0)).values())
         self.shapes = [x.shape[1:] for x in one]
         bounds = np.cumsum([0, *map(prod, self.shapes)]).tolist()
@@ -175,7 +175,3 @@ def _part(point: TensorVariable, where: slice, shape: tuple[int, ...]) -> Tensor
     if not shape:
         return point[where.start]
     return point[where] if len(shape) == 1 else point[where].reshape(shape)
-
-
-def _is_flat(rv: TensorVariable) -> bool:
-    return isinstance(rv.owner.op, FlatRV | HalfFlatRV)

@@ -1,6 +1,7 @@
 """What a sampled population says about its shape, its sources and its own accuracy."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import ancestors
 
+from ..components.interpreter import evaluated
 from ..likelihood.population.cells import Cells
 from ..likelihood.population.density import Density
 from ..likelihood.population.variables import FEWEST_DRAWS, Terms, populations, prior_density
@@ -16,19 +18,32 @@ from .evaluation import stacked_draws
 from .program import batched
 
 _MOST_DRAWS = 200
+_NOISE_DRAWS = 12
+_MOST_SHIFT = 0.4  # σ
+
+
+def _used(tensors: Sequence[Any], model: pm.Model) -> list[Any]:
+    used = set(ancestors(tensors, blockers=model.free_RVs))
+    return [x for x in model.free_RVs if x in used]
 
 
 def _over_draws(
     tensors: Sequence[Any], idata: xr.DataTree, model: pm.Model, n: int
 ) -> Iterator[list[np.ndarray]]:
     """The tensors at up to `n` evenly spaced draws, one at a time: each may be large."""
-    used = set(ancestors(tensors, blockers=model.free_RVs))
-    variables = [x for x in model.free_RVs if x in used]
+    variables = _used(tensors, model)
     draws = stacked_draws(idata, [x.name for x in variables]).values()
     function = batched([pt.scalar(), *variables], tensors, cores=1)
     total = idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
     for i in np.unique(np.linspace(0, total - 1, n).astype(int)):
         yield [x[0] for x in function(np.zeros(1), *(x[i : i + 1] for x in draws))]
+
+
+def _weights(terms: Terms, idata: xr.DataTree, model: pm.Model, n: int) -> Iterator[np.ndarray]:
+    """The weight of each source's draws, under `n` populations of the posterior in turn."""
+    values, log_weights, _ = terms.sample.draws
+    shares = pt.special.softmax(terms.density(values) + log_weights.T, axis=0)
+    return (np.nan_to_num(x.T) for (x,) in _over_draws([shares], idata, model, n))
 
 
 def _chosen(model: pm.Model, name: str | None) -> Terms:
@@ -63,10 +78,10 @@ def shrink(
     model, rng = pm.modelcontext(model), np.random.default_rng(random_seed)
     terms = _chosen(model, name)
     values, log_weights, copies = terms.sample.draws
-    n, m = log_weights.shape
-    shares = pt.special.softmax(terms.density(values) + log_weights.T, axis=0)
-    number = int(np.clip(2e8 / (n * m), 10, _MOST_DRAWS))
-    weights: Any = sum(np.nan_to_num(x.T) for (x,) in _over_draws([shares], idata, model, number))
+    m = log_weights.shape[1]
+    weights: Any = sum(
+        _weights(terms, idata, model, int(np.clip(2e8 / log_weights.size, 10, _MOST_DRAWS)))
+    )
     if (lost := ~weights.any(axis=1)).any():
         raise ValueError(f"The population excludes every draw of {terms.sample.labels[lost]}.")
     weights /= weights.sum(axis=1, keepdims=True)
@@ -94,7 +109,10 @@ def describe_populations(idata: xr.DataTree, model: pm.Model) -> list[str]:
     for name, terms in populations(model).items():
         group = describe(idata, model, name)
         idata[f"population/{name}"] = group
-        problems += [f"{name}: {problem}" for problem in _problems(group, terms)]
+        problems += [f"{name}: {x}" for x in _draw_problems(group, terms, idata, model)]
+    for rv in model.observed_RVs:
+        if hasattr(rv.tag, "share"):
+            problems += [f"{rv.name}: {x}" for x in _share_problems(rv, idata, model)]
     return problems
 
 
@@ -105,21 +123,25 @@ def describe(idata: xr.DataTree, model: pm.Model, name: str) -> xr.Dataset:
             raise ValueError(f"The model has no population or variable named {name!r}.")
         medians = np.median(stacked_draws(idata, [name])[name], axis=0)
         density, cells = prior_density([model[name]], None, model)
-        return _shapes(idata, model, [name], medians[None], density, cells)
+        try:
+            return _shapes(idata, model, [name], medians[None], density, cells)
+        except NotImplementedError:
+            raise ValueError(f"{name} has no prior of its own: name a parameter.") from None
     terms = _chosen(model, name)
     sample = terms.sample
     group = _shapes(idata, model, sample.names, sample.medians, terms.density, terms.cells)
     tensors = [terms.likelihood.variance, terms.likelihood.typical]
-    tensors += [terms.share.typical] if terms.share else []
-    variance, typical, *share = map(
+    if (share := model[name].tag.share).typical is not None:
+        tensors.append(share.typical)
+    variance, typical, *points = map(
         np.array, zip(*_over_draws(tensors, idata, model, _MOST_DRAWS), strict=True)
     )
     number = np.isfinite(sample.draws.log_weights).sum(axis=1)
     group["effective_draws"] = "source", 1 / np.median(variance, axis=0)
     group["typical_draws"] = "draw", 1 / typical
     group["log_likelihood_variance"] = "draw", np.maximum(variance - 1 / number, 0).sum(axis=1)
-    if share:
-        group["selection_draws"] = "draw", 1 / share[0]
+    if points:
+        group["selection_draws"] = "draw", 1 / points[0]
     return group.assign_coords(source=sample.labels)
 
 
@@ -144,29 +166,57 @@ def _shapes(
     return group
 
 
-def _problems(group: xr.Dataset, terms: Terms) -> Iterator[str]:
-    few = group["effective_draws"] < 3
-    # An error that is the same throughout the posterior does no harm; one that varies shifts it.
-    shift = float(group["log_likelihood_variance"].std()) / 2
-    if group["typical_draws"].quantile(0.05) < 1.5 * FEWEST_DRAWS:
+def _draw_problems(
+    group: xr.Dataset, terms: Terms, idata: xr.DataTree, model: pm.Model
+) -> Iterator[str]:
+    labels, copies = terms.sample.labels, terms.sample.draws.copies
+    # An error in the log-likelihood does no harm if it is the same throughout the posterior. The
+    # part that varies follows from how the weights differ between two of its draws.
+    noise, is_inside = [], np.zeros(len(labels), bool)
+    for first, second in pairwise(_weights(terms, idata, model, _NOISE_DRAWS)):
+        noise.append((copies * (first - second) ** 2).sum())
+        is_inside |= first.any(axis=1)
+    hyperparameters = stacked_draws(idata, [x.name for x in _used([terms.likelihood.log], model)])
+    directions = max(2, sum(x.size // len(x) for x in hyperparameters.values()))
+    bias = float(group["log_likelihood_variance"].std()) / 2
+    shift = np.hypot(bias, np.sqrt(np.mean(noise or 0) / directions))
+    if noise and not is_inside.all():
+        yield (
+            f"the population excludes every draw of {np.sum(~is_inside)} sources, such as "
+            f"{labels[is_inside.argmin()]}, so they do not count. Widen it."
+        )
+    elif group["typical_draws"].quantile(0.05) < 1.5 * FEWEST_DRAWS:
         yield (
             "the sources have too few draws to resolve so narrow a population, so the lower end "
             "of its width comes from the guard against false peaks. Fit them with more draws."
         )
-    elif shift > 0.4 or few.mean() > 0.02:
-        worst = terms.sample.labels[group["effective_draws"].values.argmin()]
+    elif shift > _MOST_SHIFT or (group["effective_draws"] < 3).mean() > 0.02:
         yield (
-            f"too few draws fall within the population: source {worst} has "
-            f"{group['effective_draws'].min():.1f} effective ones, and the log-likelihood has a "
-            f"variance of {group['log_likelihood_variance'].median():.2g}. Fit the sources with "
-            "more draws, or under an interim prior that is closer to the population."
+            f"too few draws fall within the population, which may shift it by {shift:.1f} σ: "
+            f"source {labels[group['effective_draws'].values.argmin()]} has "
+            f"{group['effective_draws'].min():.1f} effective ones. Fit the sources with more "
+            "draws, or under an interim prior that is closer to the population."
         )
-    if "selection_draws" in group:
-        found = float(group["selection_draws"].quantile(0.05))
+
+
+def _share_problems(rv: Any, idata: xr.DataTree, model: pm.Model) -> Iterator[str]:
+    share, n = rv.tag.share, evaluated(model.rvs_to_values[rv]).size
+
+    def over_draws(tensor: Any) -> np.ndarray:
+        return np.array([x for (x,) in _over_draws([tensor], idata, model, _MOST_DRAWS // 4)])
+
+    remedy = "Use fewer variables, or independent ones, or give narrower bounds=."
+    if share.typical is not None:
+        found = np.quantile(1 / over_draws(share.typical), 0.05)
         # Farr (2019, RNAAS 3, 66) asks for four effective injections for each source.
-        wanted = max(4 * group.sizes["source"] * terms.is_injected, 2 * FEWEST_DRAWS**2)
-        if found < wanted:
+        if found < (wanted := max(4 * n * share.is_injected, 2 * FEWEST_DRAWS**2)):
+            remedy = "Inject more sources." if share.is_injected else remedy
             yield (
                 f"its normalisation rests on {found:.0f} effective points, and needs {wanted}. "
-                + ("Inject more sources." if terms.is_injected else "Use fewer variables.")
+                + remedy
             )
+            return
+    if share.rough is not None:
+        shift = n * over_draws((share.log - share.rough).mean()).std()
+        if not shift < _MOST_SHIFT:
+            yield f"the grid of its normalisation may shift it by {shift:.1f} σ. {remedy}"

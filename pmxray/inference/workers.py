@@ -62,6 +62,8 @@ def run_tasks(
     if cores == 1:
         yield from ((task, _alone(function, task)) for task in tasks)
         return
+    if hasattr(executor, "get_client"):  # a dask cluster
+        executor = executor.get_client()
     if hasattr(executor, "get_executor"):
         executor = executor.get_executor(pure=False)
     # A lane runs one task at a time. A local lane has a pool of its own, so that a death breaks

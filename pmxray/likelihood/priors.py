@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.continuous import Continuous, Uniform
+from pymc.distributions.continuous import Continuous, FlatRV, HalfFlatRV, Uniform
 from pymc.distributions.dist_math import check_icdf_parameters, check_icdf_value, check_parameters
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.transforms import _default_transform
@@ -12,6 +12,11 @@ from pymc.logprob.transforms import Transform
 from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.utils import normalize_size_param
+
+
+def is_flat(x: TensorVariable) -> bool:
+    """Whether a tensor is a variable with an improper prior, from which nothing can be drawn."""
+    return x.owner is not None and isinstance(x.owner.op, FlatRV | HalfFlatRV)
 
 
 def _from_unit(share: Any, lower: Any, upper: Any) -> TensorVariable:

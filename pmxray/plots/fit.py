@@ -31,10 +31,10 @@ def plot_fit(
     Parameters
     ----------
     idata : DataTree or Dataset
-        A result of `sample`, which needs nothing else; or of ``pm.sample`` or `best_fit`, which
-        need the model.
+        A result of `sample`, which needs nothing else; or of ``pm.sample``, `best_fit` or
+        `fit_many`, which need the model.
     source : optional
-        The one spectrum to show: its label in a stack, or else its name in the model.
+        The one spectrum to show: its label in a stack or survey, or else its name in the model.
     min_counts : float, optional
         Bins are joined, for display only, until the model expects this many counts or they are 20%
         wide. The default grows with the total; 0 shows the bins of the fit.

@@ -35,7 +35,7 @@ def plot_population(
     """
     stored = idata["population"].children if "population" in idata else {}
     if name is None:
-        names = list(stored or populations(pm.modelcontext(model)))
+        names = list(stored or populations(pm.modelcontext(model)) or filter(None, [var]))
         if len(names) != 1:
             raise ValueError(f"Name one of the populations {names}, or a joint fit's variable.")
         (name,) = names

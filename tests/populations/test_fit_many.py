@@ -4,15 +4,19 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from astropy.coordinates import SkyCoord
 from astropy.table import MaskedColumn, Table
 from scipy import stats
 
 import pmxray as px
+from pmxray.analysis.folded import folded_spectra
 from pmxray.inference import program
 from pmxray.inference.survey import source as source_module
 from pmxray.inference.survey.catalogs import match_rows
@@ -195,9 +199,8 @@ def test_killing_a_worker_and_then_the_run_loses_nothing(tmp_path, fitted):
 
 
 def test_rows_are_matched_by_name():
-    pandas = pytest.importorskip("pandas")
     columns = {"IAU": ["b ", "c", "a"], "z": [2.0, 3.0, 1.0]}
-    frame = pandas.DataFrame(columns)
+    frame = pd.DataFrame(columns)
     rows = {"a": {"z": 1.0}, "b": {"z": 2.0}}
     for table in (columns, Table(columns), frame, frame.set_index("IAU"), rows, {"z": [1.0, 2.0]}):
         assert [row["z"] for row in match_rows(table, ["a", "b"])] == [1, 2]
@@ -211,6 +214,78 @@ def test_rows_are_matched_by_name():
     ]:
         with pytest.raises(ValueError, match=message):
             match_rows(table, ["a", "d"])
+
+
+@pytest.mark.parametrize(
+    ("names", "table"),
+    [
+        ([101, 102, 103], pd.DataFrame({"z": [3, 1, 2]}, index=[103, 101, 102])),
+        ([1, 2, 3], pd.DataFrame({"z": [3.0, 1.0, 2.0]}, index=[3, 1, 2])),
+        ([1, 2, 3], pd.DataFrame({"z": [1, 2, 3]}, index=[0, 2, 3])),
+        (["001", "002", "003"], {"z": [3.0, 1.0, 2.0], "SRCID": [3, 1, 2]}),
+        ([1, 2, 3], {"XID": [3.0, 1.0, 2.0], "z": [3, 1, 2]}),
+        ([501, 502, 503], {"obs": ["0503", "0501", "0502", "0600"], "z": [3, 1, 2, 9]}),
+        ([101, 102, 103], {"counts": [40, 101, 7], "z": [1, 2, 3]}),
+        ([0, 1, 2], {"flag": [0, 0, 1], "z": [1, 2, 3]}),
+        (list("abc"), Table({"at": SkyCoord([1, 2, 3], [0, 0, 0], unit="deg"), "z": [1, 2, 3]})),
+    ],
+)
+def test_numbered_sources_get_their_own_rows(names, table):
+    assert [row["z"] for row in match_rows(table, names)] == [1, 2, 3]
+
+
+def test_a_column_that_may_hold_the_names_by_chance_is_not_trusted():
+    with pytest.raises(ValueError, match="unclear whether the catalogue's column nobs"):
+        match_rows({"nobs": [3, 1, 2], "z": [0.1, 0.2, 0.3]}, [1, 2, 3])
+
+
+def test_odd_names_and_columns_survive_and_failures_do_not_hinder_a_cut(tmp_path):
+    sources = {Path("a/b"): SPECTRA["s0"], (1, 2): SPECTRA["s1"], "bad": tmp_path / "none.pha"}
+    table = pd.DataFrame(
+        {"S/N": [5, 6, 7], "error": [0.1, 0.2, 0.3], "n": pd.array([1, None, 3]), "nh": 0}
+    )
+    with pytest.warns(UserWarning, match="1 of 3"):
+        fits = fit(sources=sources, catalog=table, out=tmp_path)
+    fits.to_netcdf(tmp_path / "fits.nc")
+    found = px.catalog(xr.open_datatree(tmp_path / "fits.nc").isel(source=[1]))
+    assert list(found["source"]) == ["(1, 2)", "bad"]
+    assert (found["S_N"][0], found["input_error"][0]) == (6, 0.2) and np.isnan(found["n"][0])
+    assert "none.pha" in fits["failures"].sel(failure=0)["error"].item()
+    assert "none.pha" in fits["failures"]["error"].sel(source="bad").item()
+    with pytest.raises(ValueError, match="Several sources have the name 1"):
+        fit(sources={1: SPECTRA["s0"], "1": SPECTRA["s1"]})
+
+
+def test_a_catalogue_of_the_user_s_is_never_replaced(tmp_path):
+    (tmp_path / "catalog.ecsv").write_text("mine")
+    with pytest.raises(FileExistsError, match="not from a survey"):
+        fit(out=tmp_path)
+    assert [x.read_text() for x in tmp_path.iterdir()] == ["mine"]
+
+
+def test_potentials_are_part_of_the_interim_prior():
+    def model(spec):
+        with build(spec) as model:
+            pm.Potential("prior", pm.logp(pm.Normal.dist(1.4, 0.5), model["gamma"]))
+            pm.Potential("tie", -((pm.Normal("c") - 1e4 * model["norm"]) ** 2))
+        return model
+
+    fits = fit(model)
+    wanted = stats.norm.logpdf(fits.posterior["gamma"], 1.4, 0.5) - np.log(4)
+    np.testing.assert_allclose(fits.log_prior["gamma"], wanted, atol=1e-6)
+    with pm.Model(), pytest.raises(ValueError, match="interim prior of norm is not known"):
+        px.Population("p", pm.LogNormal.dist(-10, 1), fits, "norm")
+
+
+def test_one_source_of_a_survey_plots():
+    fits, spec = fit(), SPECTRA["s1"]
+    selected = fits.posterior.to_dataset().sel(source="s1")
+    for result, options in (fits, {"source": "s1"}), (selected, {}):
+        (spectrum,) = folded_spectra(result, build(spec), **options)
+        assert spectrum.total.sum(axis=1).mean() == pytest.approx(spec.counts.sum(), rel=0.02)
+    assert px.plot_fit(fits, source="s1", model=build(spec)).axes[0].has_data()
+    with pytest.raises(ValueError, match="must name one of the fitted sources"):
+        px.plot_fit(fits, model=build(spec))
 
 
 def test_a_mistake_in_build_is_raised():

@@ -16,6 +16,7 @@ RNG = np.random.default_rng(0)
 ERRORS = RNG.uniform(0.1, 0.5, N)
 SEEN = RNG.normal(2, np.hypot(0.3, ERRORS))
 COLUMN = np.linspace(-1, 1, N)
+NARROW = [(-7, -3), (1, 3), (19, 25)]
 
 
 def draws(m=2000, seen=SEEN, errors=ERRORS, seed=0):
@@ -53,7 +54,13 @@ def test_the_interim_prior_is_divided_out_however_it_is_given():
     x = draws(seen=(SEEN / ERRORS**2 + 1.5 / 0.8**2) / precision, errors=precision**-0.5)
     wanted = exact(2, 0.3) - exact(1.5, 0.8)
     density = stats.norm(1.5, 0.8).logpdf
-    for prior in (pm.Normal.dist(1.5, 0.8), density, density(x), list(density(x))):
+    for prior in (
+        pm.Normal.dist(1.5, 0.8),
+        stats.norm(1.5, 0.8),
+        density,
+        density(x),
+        list(density(x)),
+    ):
         found = terms(pm.Normal.dist(2, 0.3), x, log_prior=prior)
         np.testing.assert_allclose(found, wanted, atol=0.005)
 
@@ -142,8 +149,78 @@ def test_selection_in_a_joint_fit(centred, offset):
     points = np.column_stack([mus, np.log(sigmas), np.zeros((3, 5))])
     wanted = -np.log(ndtr((mus + np.reshape(offset, (-1, 1)) - 2) / np.hypot(sigmas, 0.3))).mean(0)
     found = compiled.log_density(points)[1] / 5
-    assert np.all(abs(found - wanted) < [0.003, 0.003, 0.03])
+    assert np.all(abs(found - wanted) < 0.003)
     assert np.isfinite(compiled.tempered_gradient(points, np.ones(3))[1]).all()
+
+
+def surveyed(slope, blur, **options):
+    """A joint fit whose flux limit depends on two more variables, under wide hyperpriors."""
+    with pm.Model(coords={"source": range(N)}) as model:
+        flux = pm.Normal("flux", pm.Normal("mu", -5, 2), pm.HalfNormal("sigma", 1), dims="source")
+        gamma = pm.Normal("gamma", pm.Normal("g", 2, 1) + slope, 0.2, dims="source")
+        nh = pm.Normal("nh", pm.Normal("n", 22, 2), 0.6, dims="source")
+
+        def detected(flux, gamma, nh):
+            return ndtr((flux + 5 + 0.2 * (gamma - 2) - 0.4 * (nh - 22)) / blur)
+
+        px.Selection("found", [flux, gamma, nh], detected, **options)
+    return model
+
+
+@pytest.mark.parametrize("slope", [0, 0.3 * COLUMN])
+@pytest.mark.parametrize(
+    ("blur", "bounds", "error"),
+    [(1e-9, None, 0.02), (0.1, None, 0.02), (1e-9, NARROW, 0.01), (0.1, NARROW, 0.001)],
+)
+def test_selection_on_three_variables_matches_the_closed_form(slope, blur, bounds, error):
+    compiled = CompiledModel(surveyed(slope, blur, bounds=bounds))
+    mu, sigma, g, n = (
+        np.random.default_rng(0).uniform([-5.3, 0.1, 1.7, 21.5], [-4.5, 0.6, 2.2, 22.5], (20, 4)).T
+    )
+    values = dict.fromkeys(["flux", "gamma", "nh"], np.zeros((20, N)))
+    points = compiled.points(values | {"mu": mu, "sigma": sigma, "g": g, "n": n})
+    above = mu + 5 + 0.2 * (g + np.reshape(slope, (-1, 1)) - 2) - 0.4 * (n - 22)
+    wanted = -np.log(ndtr(above / np.sqrt(sigma**2 + 0.04**2 + 0.24**2 + blur**2))).mean(axis=0)
+    assert np.std(compiled.log_density(points)[1] / N - wanted) < error
+    assert np.isfinite(compiled.tempered_gradient(points, np.ones(20))[1]).all()
+
+
+def test_a_selection_that_the_grid_cannot_resolve_is_reported():
+    def joint(flux, gamma, nh):
+        densities = zip((flux, gamma, nh), (model["mu"], 2, 22), (0.3, 0.2, 0.6), strict=True)
+        return sum(pm.logp(pm.Normal.dist(mu, sigma), x) for x, mu, sigma in densities)
+
+    model = surveyed(0, 0.1)
+    with model:
+        px.Selection(
+            "again",
+            [model[x] for x in ("flux", "gamma", "nh")],
+            lambda x, *_: ndtr((x + 5) / 0.1),
+            dist=joint,
+        )
+    rng, centres = np.random.default_rng(0), {"mu": -5, "sigma": 0.3, "g": 2, "n": 22}
+    posterior = {
+        key: (("chain", "draw"), rng.normal(x, 0.04, (1, 50))) for key, x in centres.items()
+    }
+    (problem,) = describe_populations(
+        xr.DataTree.from_dict({"posterior": xr.Dataset(posterior)}), model
+    )
+    assert problem.startswith("again: ") and "bounds=" in problem
+
+
+@pytest.mark.filterwarnings("ignore::pmxray.ConvergenceWarning")
+def test_sources_outside_a_histogram_are_named():
+    with pm.Model() as model:
+        dist = px.Histogram.dist([0, 2, 4], pm.Dirichlet("w", np.ones(2)))
+        px.Population("p", dist, draws(200) + 10 * (np.arange(N) == 7)[:, None], log_prior=0)
+    assert "every draw of 1 sources, such as 7" in sample(model).attrs["warnings"]
+
+
+def test_a_histogram_in_the_logarithm():
+    edges, weights = np.array([0, 1.8, 2.3, 4]), np.array([0.2, 0.5, 0.3])
+    dist, prior = px.Histogram.dist(edges, weights), px.LogUniform.dist(1e-4, 1e8)
+    plain = terms(dist, draws(), log_prior=pm.Uniform.dist(-4, 8))
+    np.testing.assert_allclose(terms(10**dist, 10 ** draws(), log_prior=prior), plain, atol=0.02)
 
 
 @pytest.mark.parametrize("mu", [2.0, np.full(3, 2.0)])
@@ -213,6 +290,7 @@ def test_histogram_is_a_distribution_with_a_gradient():
         ({"bounds": (2, 3)}, "Source 0 has draws outside"),
         ({"log_prior": np.zeros(3)}, "log_prior has shape"),
         ({"dist": pm.Normal.dist(np.zeros(7))}, "one for each of 60 sources"),
+        ({"dist": pm.Normal.dist(np.where(COLUMN > 0, np.nan, 2))}, "NaN for some sources"),
         ({"selection": lambda x: x}, "between 0 and 1"),
         ({"selection": {"value": [1.0]}}, "columns"),
         ({"fits": {"a": draws(9)}, "var": "b"}, "var must be among"),

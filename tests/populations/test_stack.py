@@ -1,6 +1,9 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
+from astropy.table import MaskedColumn
 from pytensor.graph import ancestors
 
 import pmxray as px
@@ -170,6 +173,24 @@ def test_backgrounds_that_differ_are_not_shared():
     singles[7] = singles[7].with_counts(singles[7].channel_counts, 50 * (np.arange(24) > 20))
     used = share_background(px.stack(singles), 200).used
     assert not used[7] and used.mean() > 0.9
+
+
+def test_intervals_labelled_by_time_plot_after_saving(tmp_path):
+    times = pd.date_range("2020", periods=2)
+    singles = list(unlike((40,) * 3, "some").values())
+    sources = px.stack(dict(zip(times, singles[1:], strict=True)), dim="time")
+    with pm.Model(coords=sources.coords):
+        px.Counts("ccd", px.powerlaw(2, px.LogUniform("norm", 1e-7, 1, dims="time")), sources)
+        px.sample(25, progressbar=False).to_netcdf(tmp_path / "a.nc")
+    saved = xr.open_datatree(tmp_path / "a.nc")
+    assert px.plot_background(saved, source=times[0]).axes[0].has_data()
+    with pytest.raises(ValueError, match="no off spectrum"):
+        px.plot_background(saved, source=times[1])
+
+
+def test_a_masked_redshift_is_refused():
+    with pytest.raises(ValueError, match="z must be above -1, but is nan"):
+        px.zpowerlw(2, MaskedColumn([1, 0], mask=[False, True]), 1e-4)
 
 
 def test_refusals():

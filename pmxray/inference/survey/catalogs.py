@@ -1,15 +1,20 @@
 """The catalogue that goes into a survey, and the one that comes out."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 if TYPE_CHECKING:
     from astropy.table import Table
 
 _NAME_COLUMNS = ("source", "name", "id")
+_LIKE_A_NAME = re.compile("id$|^id|name|source|src", re.IGNORECASE)
 
 
 def match_rows(catalog: Any, names: Sequence[Hashable]) -> list[dict[str, Any]]:
@@ -20,11 +25,11 @@ def match_rows(catalog: Any, names: Sequence[Hashable]) -> list[dict[str, Any]]:
         if missing := [name for name in names if name not in catalog]:
             raise ValueError(f"The catalogue has no row for {missing[0]!r}.")
         return [_row(catalog[name], catalog[name].keys()) for name in names]
-    if hasattr(catalog, "reset_index"):
+    if isinstance(catalog, pd.DataFrame):
         # A frame's own row numbers name nothing.
-        numbered = catalog.index.name is None and catalog.index.dtype.kind == "i"
+        numbered = catalog.index.name is None and catalog.index.equals(pd.RangeIndex(len(catalog)))
         frame = catalog.reset_index(drop=numbered)
-        catalog = {str(key): column.tolist() for key, column in frame.items()}
+        catalog = {str(k): [np.nan if y is pd.NA else y for y in x] for k, x in frame.items()}
     table = catalog if isinstance(catalog, Table) else Table(catalog)
     return [_row(table[i], table.colnames) for i in _positions(table, names)]
 
@@ -36,53 +41,84 @@ def _row(row: Any, keys: Any) -> dict[str, Any]:
     }
 
 
+def _spelled(values: Iterable, as_numbers: bool) -> list[str]:
+    """Labels as text; as numbers, 7, 7.0 and "007" are the same."""
+    texts = [str(x).strip() for x in values]
+    return [re.sub(r"^0*(\d+)(\.0)?$", r"\1", x) for x in texts] if as_numbers else texts
+
+
 def _positions(table: "Table", names: Sequence[Hashable]) -> Sequence[int]:
-    wanted = [str(name).strip() for name in names]
-    columns = {
-        key: np.char.strip(np.asarray(column).astype(str))
-        for key, column in table.columns.items()
-        if getattr(column, "ndim", 0) == 1 and np.asarray(column).dtype.kind in "SUOiu"
-    }
-    found = {key: np.isin(wanted, labels) for key, labels in columns.items()}
-    keys = [key for key in columns if key.lower() in _NAME_COLUMNS]
-    if not any(found[key].any() for key in keys):
-        keys += [key for key in columns if found[key].any()]
-    if not keys:
-        if len(table) != len(names):
+    """The sources' rows: by the column that holds their names, or else in order."""
+    are_numbers = all(isinstance(x, Real) for x in names)
+    matches: dict[str, list[list[int]]] = {}
+    for key, column in table.columns.items():
+        if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "SUOiuf":
+            rows, as_numbers = defaultdict(list), are_numbers or column.dtype.kind in "iuf"
+            for i, label in enumerate(_spelled(np.asarray(column).astype(str), as_numbers)):
+                rows[label].append(i)
+            matches[key] = [rows[x] for x in _spelled(names, as_numbers)]
+    found = {key: sum(map(bool, rows)) for key, rows in matches.items()}
+
+    complete = [key for key, rows in matches.items() if all(len(x) == 1 for x in rows)]
+    numbers = [int(x) for x in _spelled(names, True) if x.isdecimal()]
+
+    keys = [key for key in matches if key.lower() in _NAME_COLUMNS]
+    if not any(found[key] for key in keys):
+        # Unlike text, numbers turn up by chance: in any column, and in the index of a cut frame.
+        keys += [k for k in matches if found[k] and (_LIKE_A_NAME.search(k) or not numbers)]
+        keys += [k for k in complete if k == "index" or max(numbers, default=0) > len(table)]
+    if not keys and len(table) == len(names):
+        if unclear := [key for key in complete if matches[key] != sorted(matches[key])]:
             raise ValueError(
-                f"The catalogue has {len(table)} rows for {len(names)} sources, and no column with "
-                f"their names, such as {names[0]!r}."
+                f"It is unclear whether the catalogue's column {unclear[0]} names the sources. "
+                'Add a column "source" with their names.'
             )
         return range(len(names))
-    key = max(keys, key=lambda key: found[key].sum())
-    labels, first, copies = np.unique(columns[key], return_index=True, return_counts=True)
-    if not found[key].all():
-        raise ValueError(f"The catalogue's column {key} has no {wanted[found[key].argmin()]!r}.")
-    places = np.searchsorted(labels, wanted)
-    if copies[places].max() > 1:
-        raise ValueError(f"The catalogue has several rows for {wanted[copies[places].argmax()]!r}.")
-    return first[places].tolist()
+    if not (keys := keys or complete):
+        raise ValueError(
+            f"The catalogue has {len(table)} rows for {len(names)} sources, and no column with "
+            f"their names, such as {names[0]!r}."
+        )
+    key = max(keys, key=found.__getitem__)
+    for name, places in zip(names, matches[key], strict=True):
+        if len(places) != 1:
+            problem = "several rows for" if places else "no"
+            raise ValueError(f"The catalogue's column {key} has {problem} {str(name)!r}.")
+    return [place for (place,) in matches[key]]
+
+
+def numeric_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """The catalogue's columns of single numbers, under names that a result can hold."""
+    columns = {}
+    for key in rows[0].keys() - {"source"}:
+        column = [row.get(key, np.nan) for row in rows]
+        column = [getattr(x, "value", x) for x in column]  # without a unit
+        if all(isinstance(x, Real | np.bool_) for x in column):
+            columns[str(key).replace("/", "_")] = np.array(column)
+    return columns
 
 
 def catalog(fits: xr.DataTree, quantiles: Sequence[float] = (0.16, 0.5, 0.84)) -> "Table":
     """The result of `fit_many` as an astropy table, with a row for each source.
 
-    Its columns are ``source``; the numbers of the input catalogue; each variable's quantiles, as
+    Its columns are ``source``; the numbers of the input catalogue, with ``input_`` before a
+    name that is taken; each variable's quantiles, as
     ``gamma_q16`` and so on; ``log_evidence`` and ``log_evidence_error``; the diagnostics ``ess``
     (effective draws), ``pareto_k`` and ``warnings``; and ``error``. Sources that failed come last,
     with the reason in ``error`` and their numbers masked.
     """
     from astropy.table import Table, vstack
 
-    columns: dict[str, Any] = {"source": fits["posterior"]["source"].values}
-    if "constant_data" in fits:
-        columns |= {key: x.values for key, x in fits["constant_data"].items()}
+    sources = fits["posterior"]["source"].values
+    columns: dict[str, Any] = {}
     for name, draws in fits["posterior"].items():
         levels = np.quantile(draws.transpose("chain", "draw", "source", ...), quantiles, (0, 1))
         columns |= {f"{name}_q{100 * q:g}": x for q, x in zip(quantiles, levels, strict=True)}
     columns |= {key: x.values for key, x in fits["sample_stats"].items()}
-    columns["error"] = np.full(len(columns["source"]), "")
-    tables = [columns]
+    columns["error"] = np.full(len(sources), "")
+    given = fits["constant_data"].items() if "constant_data" in fits else ()
+    inputs = {f"input_{key}" if key in columns else key: x.values for key, x in given}
+    tables = [{"source": sources} | inputs | columns]
     if "failures" in fits:
         tables.append({key: fits["failures"][key].values for key in ("source", "error")})
     # Text comes back from netCDF as objects, which FITS cannot hold.

@@ -1,9 +1,10 @@
 """Fit every source of a survey, and gather the results along one dimension."""
 
-import io
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import closing
+from datetime import date
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -77,7 +78,7 @@ def fit_many(
         raise ValueError(f"draws must be at least 100; got {draws}.")
     if cores == 1 and pm.Model.get_context(error_if_none=False) is not None:
         raise ValueError("With cores=1, call fit_many outside any `with pm.Model()` block.")
-    names = list(spectra)
+    labels = _labels(names := list(spectra))
     place = {name: i for i, name in enumerate(names)}
     rows = None if catalog is None else catalogs.match_rows(catalog, names)
     folder = None if out is None else Folder(out)
@@ -105,20 +106,28 @@ def fit_many(
     if len(failed) == len(names):
         first = failures[failed[0]]
         raise RuntimeError(f"Every source failed. {failed[0]}: {first.traceback or first.message}")
-    fits = _gathered(arrays | _numbers(rows or [{}]), names, [x not in failures for x in names])
+    arrays |= {f"constant_data/{k}": x for k, x in catalogs.numeric_columns(rows or [{}]).items()}
+    fits = _gathered(arrays, list(labels.values()), [x not in failures for x in names])
     if failed:
         errors, tracebacks = map(list, zip(*map(failures.get, failed), strict=True))  # type: ignore[arg-type]
-        variables = {"error": ("source", errors), "traceback": ("source", tracebacks)}
-        fits["failures"] = xr.Dataset(variables, {"source": failed})
+        # With a dimension of their own, failures do not hinder a selection among the sources.
+        variables = {"error": ("failure", errors), "traceback": ("failure", tracebacks)}
+        sources = {"source": ("failure", [labels[x] for x in failed])}
+        fits["failures"] = xr.Dataset(variables, sources).set_xindex("source")
         warn(
             f"{len(failed)} of {len(names)} sources failed, and are listed in the result's "
             f"'failures'. {failed[0]}: {errors[0]}"
         )
     if folder:
-        text = io.StringIO()
-        catalogs.catalog(fits).write(text, format="ascii.ecsv")
-        folder.write(folder.path / "catalog.ecsv", text.getvalue().encode())
+        folder.save_catalog(catalogs.catalog(fits))
     return fits
+
+
+def _labels(names: list[Hashable]) -> dict[Hashable, Any]:
+    """What each source is called in the result. A name such as a path or tuple becomes text."""
+    if repeated := [x for x, n in Counter(map(str, names)).items() if n > 1]:
+        raise ValueError(f"Several sources have the name {repeated[0]}.")
+    return {x: x if isinstance(x, str | Real | date | np.datetime64) else str(x) for x in names}
 
 
 def _insert(arrays: Record, record: Record, place: int, n: int) -> None:
@@ -134,17 +143,6 @@ def _insert(arrays: Record, record: Record, place: int, n: int) -> None:
             padding = [(0, x) for x in (0, *excess)]
             arrays[key] = np.pad(arrays[key], padding, constant_values=np.nan)
         arrays[key][(place, *(slice(n) for n in value.shape))] = value[()]  # type: ignore[index]
-
-
-def _numbers(rows: Sequence[Mapping[str, Any]]) -> Record:
-    """The catalogue's columns of single numbers."""
-    numbers = {}
-    for key in rows[0].keys() - {"source"}:
-        column = [row.get(key, np.nan) for row in rows]
-        column = [getattr(x, "value", x) for x in column]  # without a unit
-        if all(isinstance(x, Real) for x in column):
-            numbers[f"constant_data/{key}"] = np.array(column)
-    return numbers
 
 
 def _gathered(arrays: Record, names: list[Hashable], kept: list[bool]) -> xr.DataTree:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
+from pytensor.graph import ancestors
 
 from ...data import read_pha
-from ..compiled import CompiledModel
+from ..compiled import CompiledModel, is_folded
 from ..diagnostics import chain_problems
 from ..integration import Posterior, integrate
 from ..moves import Particles
@@ -84,7 +85,7 @@ def _describer(compiled: CompiledModel) -> Callable[[np.ndarray], Record]:
     """The variables, log priors and bounds at a source's points, less the prior's probes."""
     model, free = compiled.model, compiled.variables
     tensors = {f"posterior/{x.name}": x for x in [*free, *model.deterministics]}
-    tensors |= {f"log_prior/{x.name}": pm.logp(x, x, warn_rvs=False) for x in free}
+    tensors |= {f"log_prior/{x.name}": term for x, term in _log_priors(model).items()}
     function = compiled.function(compiled.of_point(list(tensors.values())))
 
     def describe(points: np.ndarray) -> Record:
@@ -96,6 +97,20 @@ def _describer(compiled: CompiledModel) -> Callable[[np.ndarray], Record]:
         return record
 
     return describe
+
+
+def _log_priors(model: pm.Model) -> dict[Any, Any]:
+    """Each variable's prior with its potentials. One that a potential ties to others has none."""
+    terms = {x: pm.logp(x, x, warn_rvs=False) for x in model.free_RVs}
+    tied = set()
+    for potential in model.potentials:
+        if not is_folded(potential):
+            used = [x for x in ancestors([potential], model.free_RVs) if x in terms]
+            if len(used) == 1 and not used[0].ndim:
+                terms[used[0]] += potential.sum()
+            else:
+                tied.update(used)
+    return {x: term for x, term in terms.items() if x not in tied}
 
 
 def _same_density(new: np.ndarray, old: np.ndarray) -> bool:

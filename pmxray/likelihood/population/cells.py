@@ -37,6 +37,11 @@ class Axis(NamedTuple):
         edges = np.quantile(np.concatenate([inner, outer]), np.linspace(0, 1, n + 1))
         return cls(np.unique(np.clip(edges, -690, 690) if is_log else edges), is_log)
 
+    def at(self, places: np.ndarray) -> "Axis":
+        """New edges, at places from 0 to 1 along the present ones."""
+        edges = np.interp(places, np.linspace(0, 1, len(self.edges)), self.edges)
+        return self._replace(edges=edges)
+
     @property
     def nodes(self) -> np.ndarray:
         middle = (self.edges[1:] + self.edges[:-1]) / 2
@@ -50,15 +55,20 @@ class Axis(NamedTuple):
 class Cells:
     """The product of several axes. `nodes` is (variable, 1, cell), like the values of `Draws`."""
 
-    def __init__(self, values: np.ndarray, bounds: np.ndarray, n: int) -> None:
-        self.axes = [
-            Axis.over(x, box[:, 0].min(), box[:, 1].max(), n)
-            for x, box in zip(values, bounds, strict=True)
-        ]
+    def __init__(self, axes: list[Axis]) -> None:
+        self.axes = axes
         self.shape = [len(axis.nodes) for axis in self.axes]
         mesh = np.meshgrid(*(axis.nodes for axis in self.axes), indexing="ij")
         self.nodes = np.reshape(mesh, (len(mesh), 1, -1))
         self.volumes = reduce(np.multiply.outer, [axis.widths for axis in self.axes]).ravel()
+
+    @classmethod
+    def over(cls, values: np.ndarray, bounds: np.ndarray, n: int) -> "Cells":
+        pairs = zip(values, bounds, strict=True)
+        return cls([Axis.over(x, box[:, 0].min(), box[:, 1].max(), n) for x, box in pairs])
+
+    def at(self, places: list[np.ndarray]) -> "Cells":
+        return Cells([axis.at(x) for axis, x in zip(self.axes, places, strict=True)])
 
     def collect(self, draws: Draws) -> tuple[np.ndarray, csr_array, csr_array]:
         """Each source's log scale, and its weights and their squares summed in each cell."""

@@ -11,8 +11,9 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
 from pymc.pytensorf import constant_fold
 from pytensor.graph import ancestors, graph_replace, vectorize_graph
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorConstant, TensorVariable
 
+from ...components import arrays as xp
 from ...components.interpreter import evaluated
 from .cells import Cells
 from .draws import Draws, listed
@@ -45,6 +46,9 @@ class Density:
                 "One of the distributions depends on another. Give dist as a function of the "
                 "variables that returns their joint log density."
             )
+        constants = (x.data for x in ancestors(self.parts) if isinstance(x, TensorConstant))
+        if any(x.size == n > 1 and np.isnan(x).any() for x in constants):
+            raise ValueError("A parameter of dist is NaN for some sources: leave those out.")
         self.parts = [self._for_one(x) for x in self.parts]
         self.is_multivariate = len(self.parts) == 1 < len(probe)
         if self.parts and len(self.parts) != len(probe) and not self.is_multivariate:
@@ -107,8 +111,10 @@ class Density:
     @cached_property
     def columns(self) -> int:
         """1 if all sources share one distribution, and otherwise their number."""
-        logp = self._logp(np.repeat(self.probe[:, None, None], 2, axis=2))
-        lengths = constant_fold(list(logp.shape), raise_not_constant=False)
+        return self._columns(self._logp(np.repeat(self.probe[:, None, None], 2, axis=2)))
+
+    def _columns(self, at_two_points: TensorVariable) -> int:
+        lengths = constant_fold(list(at_two_points.shape), raise_not_constant=False)
         shape = [int(evaluated(x)) for x in lengths]
         if shape not in ([2, 1], [2, self.n]):
             raise ValueError(
@@ -117,21 +123,22 @@ class Density:
             )
         return shape[1]
 
-    def log_mass(self, bounds: np.ndarray) -> Any:
-        """The logarithm of the mass within the bounds, or None if it has no closed form."""
-        if self.parts and np.isinf(bounds).all():
-            return 0.0
-        if not self.parts or self.is_multivariate:
-            return None
-        total = 0.0
-        for dist, box in zip(self.parts, bounds, strict=True):
-            try:
-                below = self._of(pm.logcdf, dist, np.where(np.isinf(box), self.probe.mean(), box).T)
-            except NotImplementedError:
-                return None
-            low, high = (pt.where(np.isinf(box[:, i]), i, pt.exp(below[i])) for i in (0, 1))
-            total += pt.log(pt.where(high - low > 1e-12, high - low, np.nan))
-        return total
+    @cached_property
+    def cdf_columns(self) -> list[int]:
+        """`columns` for each variable, if all are independent and have a CDF; otherwise empty."""
+        pairs = () if self.is_multivariate else zip(self.parts, self.probe, strict=False)
+        try:
+            return [self._columns(self._of(pm.logcdf, x, np.full((2, 1), at))) for x, at in pairs]
+        except NotImplementedError:
+            return []
+
+    def masses(self, variable: int, edges: np.ndarray) -> TensorVariable:
+        """One variable's mass between edges, which may be infinite. Both have a row a source."""
+        edges = edges.T
+        finite = np.where(np.isinf(edges), self.probe[variable], edges)
+        below = pt.exp(self._of(pm.logcdf, self.parts[variable], finite))
+        shape = len(edges), max(edges.shape[1], self.cdf_columns[variable])
+        return xp.diff(pt.where(np.isinf(edges), edges > 0, pt.specify_shape(below, shape)).T)
 
     def over(self, draws: Draws, cells: Cells | None = None) -> Total:
         """Σ w G over the draws. With `cells`, G is taken as constant within each."""

@@ -58,6 +58,8 @@ def listed(x: Any, n: int | None = None) -> list[Any]:
 def read_sample(fits: Any, var: Any, log_prior: Any, bounds: Any) -> Sample:
     """The arguments of `Population`, in one form."""
     names = listed(var or "value")
+    if isinstance(fits, xr.DataTree) and fits.name == "posterior":
+        fits = fits.parent or fits.to_dataset()
     if isinstance(fits, xr.DataTree | Mapping):
         known = fits["posterior"].data_vars if isinstance(fits, xr.DataTree) else fits
         if missing := [name for name in names if name not in known]:
@@ -123,11 +125,14 @@ def _by_source(draws: Any) -> np.ndarray:
 
 def _interim(fits: Any, name: str, x: np.ndarray, prior: Any, bounds: Any) -> tuple[Any, Any]:
     """The log density of one variable's interim prior at its draws, and its bounds."""
-    is_stored = isinstance(fits, xr.DataTree) and "log_prior" in fits and name in fits["log_prior"]
-    if bounds is None and is_stored and "bounds" in fits:
+
+    def is_stored(group: str) -> bool:
+        return isinstance(fits, xr.DataTree) and group in fits and name in fits[group]
+
+    if bounds is None and is_stored("bounds"):
         bounds = fits["bounds"][name].transpose("source", ...).values
     if prior is None:
-        if not is_stored:
+        if not is_stored("log_prior"):
             raise ValueError(
                 f"The interim prior of {name} is not known. Give it as log_prior=, such as "
                 "pm.Uniform.dist(20, 24); for a derived quantity, include the Jacobian."
@@ -136,6 +141,8 @@ def _interim(fits: Any, name: str, x: np.ndarray, prior: Any, bounds: Any) -> tu
     if isinstance(prior, Variable):
         bounds = support(prior) if bounds is None else bounds
         prior = evaluated(pm.logp(prior, x.T)).T
+    elif hasattr(prior, "logpdf"):  # one of SciPy's
+        prior, bounds = prior.logpdf(x), prior.support() if bounds is None else bounds
     elif callable(prior):
         prior = prior(x)
     elif isinstance(prior, xr.DataArray | Sequence):

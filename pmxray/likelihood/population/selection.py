@@ -1,6 +1,6 @@
 """The share α of a population that lies within the bounds and would be detected."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph import Variable
@@ -9,6 +9,22 @@ from ...components.interpreter import evaluated, is_random
 from .cells import Cells
 from .density import Density, Total
 from .draws import Draws
+from .quadrature import log_mass, log_shares
+
+_BLOCK = 30_000  # points in one call of the user's function, which may fold a spectrum for each
+
+
+class Share(NamedTuple):
+    """ln α, and what tells its accuracy where that is in doubt.
+
+    `typical` is one over the effective number of points in its sum, and `rough` is ln α again, on
+    a coarser grid.
+    """
+
+    log: Any
+    typical: Any = None
+    rough: Any = None
+    is_injected: bool = False
 
 
 def detected_share(
@@ -18,39 +34,50 @@ def detected_share(
     bounds: np.ndarray,
     cells: Cells,
     is_stepped: bool,
-) -> tuple[Any, Total | None]:
-    """ln α, and the sum behind it if too few of its terms could spoil it.
-
-    If `is_stepped`, G is constant within cells, and sums over them are exact.
-    """
+) -> Share:
+    """If `is_stepped`, G is constant within cells, and sums over them are exact."""
     if np.all(bounds == bounds[:, :1]):
         bounds = bounds[:, :1]
+    stepped = cells if is_stepped else None
     if not (selection is None or callable(selection)):
-        found = _injections(selection, names, bounds, density.n)
-        total = density.over(found, cells if is_stepped else None)
-        return total.log, total
+        total = density.over(_injections(selection, names, bounds, density.n), stepped)
+        return Share(total.log, total.typical, is_injected=True)
 
-    def integral(probability: Any) -> Total:
-        points = _weighted(cells.nodes, probability * cells.volumes, bounds)
-        return density.over(points, cells if is_stepped else None)
+    def probability(cells: Cells) -> Any:
+        return 1.0 if selection is None else _probability(selection, cells, density.n)
 
-    probability = 1.0 if selection is None else _probability(selection, cells, density.n)
-    log_mass = None if is_stepped else density.log_mass(bounds)
-    if log_mass is None:
-        total = integral(probability)
-        return total.log, None if is_stepped else total
-    # In a ratio of two sums the errors of the grid cancel, however narrow G is.
-    return log_mass + (
-        0 if selection is None else integral(probability).log - integral(1.0).log
-    ), None
+    def summed(cells: Cells, probability: Any) -> Total:
+        return density.over(_weighted(cells.nodes, probability * cells.volumes, bounds), stepped)
+
+    is_whole = bool(density.parts) and np.isinf(bounds).all()
+    if is_stepped:
+        return Share(summed(cells, probability(cells)).log)
+    if selection is None and is_whole:
+        return Share(0.0)
+    if selection is None and density.cdf_columns:
+        return Share(log_mass(density, bounds))
+    if density.cdf_columns:
+        rough, fine = log_shares(density, probability, bounds, cells)
+        return Share(fine, rough=rough)
+    grids = cells, cells.at([np.linspace(0, 1, 2 * n // 3 + 1) for n in cells.shape])
+    totals = [summed(x, probability(x)) for x in grids]
+    # Where the whole of G is known to be 1, much of the grid's error cancels in a ratio.
+    fine, rough = (
+        total.log - (summed(x, 1.0).log if is_whole else 0)
+        for x, total in zip(grids, totals, strict=True)
+    )
+    return Share(fine, totals[0].typical, rough)
 
 
 def _probability(function: Any, cells: Cells, n: int) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        result = function(*cells.nodes.transpose(0, 2, 1))
-    if isinstance(result, Variable) and is_random(result):
-        raise ValueError("The detection probability must not depend on free variables.")
-    return _checked(evaluated(result), len(cells.volumes), n, "The detection probability")
+    blocks, nodes = [], cells.nodes.transpose(0, 2, 1)
+    for points in np.array_split(nodes, -(-nodes.shape[1] // _BLOCK), axis=1):
+        with np.errstate(over="ignore"):
+            result = function(*points)
+        if isinstance(result, Variable) and is_random(result):
+            raise ValueError("The detection probability must not depend on free variables.")
+        blocks.append(_checked(evaluated(result), points.shape[1], n, "The detection probability"))
+    return np.concatenate(blocks, axis=1)
 
 
 def _injections(table: Any, names: list[str], bounds: np.ndarray, n: int) -> Draws:

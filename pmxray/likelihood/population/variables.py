@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import ancestors
 from pytensor.tensor import TensorVariable
 
+from ...components.interpreter import evaluated
+from ..priors import is_flat
 from .cells import Cells
 from .density import Density, Total
 from .draws import Sample, listed, read_sample, support
-from .selection import detected_share
+from .selection import Share, detected_share
 
 # Below this effective number of draws for the typical source, the guard sets in.
 FEWEST_DRAWS = 4
@@ -26,8 +29,6 @@ class Terms(NamedTuple):
     density: Density
     cells: Cells
     likelihood: Total
-    share: Total | None
-    is_injected: bool
 
 
 def Population(
@@ -59,8 +60,8 @@ def Population(
         length; or a dict of those.
     var : str or list of str
     log_prior : optional
-        ln π₀, for plain arrays and derived variables: a PyMC distribution, a function of the
-        draws, its values at them, or 0 if it is flat. For several variables, a list.
+        ln π₀, for plain arrays and derived variables: a PyMC or SciPy distribution, a function
+        of the draws, its values at them, or 0 if it is flat. For several variables, a list.
     bounds : (low, high) or a list of them, optional
         Those of π₀, if neither `fits` nor a distribution gives them.
     selection : callable or table, optional
@@ -85,23 +86,26 @@ def Population(
     if not is_stepped and d == 1 and 2 * (most := max(100, _POINTS // n)) <= m:
         draws = draws.grouped(most)
     likelihood = density.over(draws, cells if is_stepped else None)
-    log_share, share = detected_share(
-        density, selection, sample.names, sample.bounds, cells, is_stepped
-    )
-    terms = likelihood.log - log_share - _guard(likelihood.typical) - _share_guard(share)
+    share = detected_share(density, selection, sample.names, sample.bounds, cells, is_stepped)
 
     labels = tuple(sample.labels.tolist())
     dim = "source" if model.coords.get("source", labels) == labels else f"{name}_source"
     model.add_coord(dim, labels)
-    variable = _observe(name, terms, sample.medians[0], dim, model)
-    variable.tag.population = Terms(
-        sample, fits, density, cells, likelihood, share, hasattr(selection, "keys")
+    variable = _observe(
+        name, likelihood.log - _guard(likelihood.typical), share, sample.medians[0], dim, model
     )
+    variable.tag.population = Terms(sample, fits, density, cells, likelihood)
     return variable
 
 
 def Selection(
-    name: str, var: Any, selection: Any, *, dist: Any = None, model: pm.Model | None = None
+    name: str,
+    var: Any,
+    selection: Any,
+    *,
+    dist: Any = None,
+    bounds: Any = None,
+    model: pm.Model | None = None,
 ) -> TensorVariable:
     """Observe that the sources of a joint fit were all detected.
 
@@ -116,30 +120,44 @@ def Selection(
         As for `Population`. A table's columns have the names of the variables.
     dist : callable, optional
         The variables' joint log density; needed only if the prior of one depends on another.
+    bounds : (low, high) or a list of them, optional
+        Where the population lies, and so where the grid for α must be fine. By default, wherever
+        the hyperpriors allow.
     """
     model, variables = pm.modelcontext(model), listed(var)
-    density, cells = prior_density(variables, dist, model)
+    density, cells = prior_density(variables, dist, model, bounds)
     unbounded = np.tile([-np.inf, np.inf], (len(variables), 1, 1))
     names = [x.name for x in variables]
-    log_share, share = detected_share(density, selection, names, unbounded, cells, False)
-    terms = pt.zeros(density.n) - log_share - _share_guard(share)
-    return _observe(name, terms, np.ones(density.n), model.named_vars_to_dims[names[0]][0], model)
+    share = detected_share(density, selection, names, unbounded, cells, False)
+    (dim,) = model.named_vars_to_dims[names[0]]
+    return _observe(name, pt.zeros(density.n), share, np.ones(density.n), dim, model)
 
 
 def prior_density(
-    variables: list[TensorVariable], dist: Any, model: pm.Model
+    variables: list[TensorVariable], dist: Any, model: pm.Model, ranges: Any = None
 ) -> tuple[Density, Cells]:
-    """The population of a joint fit, and cells over all that its hyperpriors allow."""
+    """The population of a joint fit, and cells over `ranges` or all that its hyperpriors allow."""
     dims = {model.named_vars_to_dims.get(getattr(x, "name", None)) for x in variables}
     if len(dims) > 1 or len(dims.pop() or ()) != 1:
         raise ValueError(f"{variables} must be named variables with the same single dims=.")
-    values = np.array(pm.draw(variables, 300, random_seed=0, mode="FAST_COMPILE"))
-    values = values.reshape(len(variables), 300, -1)
+    n = int(evaluated(model.dim_lengths[model.named_vars_to_dims[variables[0].name][0]]))
+    if ranges is not None:
+        values = np.array(
+            [
+                (np.geomspace if high > 30 * low > 0 else np.linspace)(low, high, 300)[:, None]
+                for low, high in np.reshape(ranges, (len(variables), 2))
+            ]
+        )
+    elif any(map(is_flat, ancestors(variables))):
+        raise ValueError(f"A hyperprior of {variables} is flat: give the population's bounds=.")
+    else:
+        values = np.array(pm.draw(variables, 300, random_seed=0, mode="FAST_COMPILE"))
+        values = values.reshape(len(variables), 300, -1)
     # A hyperprior's far tails would stretch the cells.
     central = np.clip(values, *np.quantile(values, [0.002, 0.998], axis=(1, 2), keepdims=True))
     bounds = np.array([support(x)[:1] for x in variables])
     bounds = np.where(np.isnan(bounds), [-np.inf, np.inf], bounds)
-    density = Density(dist or variables, np.median(values, axis=(1, 2)), values.shape[2], model)
+    density = Density(dist or variables, np.median(values, axis=(1, 2)), n, model)
     return density, _cells(central, bounds, density, {1: 1536, 2: 96})
 
 
@@ -147,8 +165,8 @@ def _cells(values: np.ndarray, bounds: np.ndarray, density: Density, sizes: dict
     """`sizes` has the cells on each axis, by the number of variables, for a G that all share."""
     d = len(values)
     if density.columns > 1:
-        return Cells(values, bounds, min(128, int(3000 ** (1 / d))))
-    return Cells(values, bounds, sizes.get(d, int(40_000 ** (1 / d))))
+        return Cells.over(values, bounds, min(128, int(3000 ** (1 / d))))
+    return Cells.over(values, bounds, sizes.get(d, int(40_000 ** (1 / d))))
 
 
 def _guard(variance: TensorVariable) -> TensorVariable:
@@ -156,15 +174,18 @@ def _guard(variance: TensorVariable) -> TensorVariable:
     return 20 * pt.maximum(variance - 1 / FEWEST_DRAWS, 0) ** 2 / (1.001 - variance)
 
 
-def _share_guard(share: Total | None) -> Any:
-    # Every source has the same error in α, so it needs more points: the square of the number.
-    return 0.0 if share is None else _guard(pt.sqrt(share.typical))
-
-
-def _observe(name: str, terms: Any, values: np.ndarray, dim: str, model: pm.Model) -> Any:
+def _observe(
+    name: str, terms: Any, share: Share, values: np.ndarray, dim: str, model: pm.Model
+) -> Any:
+    terms = terms - share.log
+    if share.typical is not None:
+        # Every source has the same error in α, so it needs more points: the square of the number.
+        terms -= _guard(pt.sqrt(share.typical))
+    terms = pt.where(abs(terms) < np.inf, terms, -np.inf)
     with model:
-        terms = pt.where(abs(terms) < np.inf, terms, -np.inf)
-        return pm.CustomDist(name, terms, logp=_given, dist=_missing, observed=values, dims=dim)
+        variable = pm.CustomDist(name, terms, logp=_given, dist=_missing, observed=values, dims=dim)
+    variable.tag.share = share
+    return variable
 
 
 def _given(value: Any, terms: TensorVariable) -> TensorVariable:
