@@ -21,7 +21,7 @@ with pm.Model(coords=sources.coords):
     log_nh = pm.Normal("log_nh", *sky.hyperpriors("log_nh", 0), dims="source")
     log_norm = pm.Normal("log_norm", *sky.hyperpriors("log_norm", -4), dims="source")
     px.Counts("ccd", sky.absorbed(gamma, log_nh, log_norm, table["z"]), sources)
-    idata = px.sample(draws, chains=2, random_seed=0, progressbar=False)
+    idata = px.sample(draws, random_seed=0, progressbar=False)
 seconds = time.perf_counter() - start
 print(az.summary(idata, var_names=["_mean", "_spread"], filter_vars="like"))
 megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

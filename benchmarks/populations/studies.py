@@ -94,13 +94,13 @@ def faint_spectra(scale, n=2000):
 
 def faint_survey(scale=2, background="auto"):
     spectra = faint_spectra(scale)
-    basis = px.BackgroundBasis.learn(spectra.values())
+    if background == "shared":
+        background = px.SharedBackground.learn(spectra.values())
 
     def build(spec):
         with pm.Model() as model:
             source = px.powerlaw(pm.Uniform("gamma", -1, 5), 10 ** pm.Uniform("log_norm", -8, -4))
-            own = basis.background("b", spec, held=True) if background == "basis" else background
-            px.Counts("ccd", source, spec, own)
+            px.Counts("ccd", source, spec, background)
         return model
 
     fits = px.fit_many(build, spectra, **QUIET)

@@ -89,15 +89,16 @@ class Binned(Frozen):
         return read_only(statistical + (self.systematic * self.channel_counts) ** 2)
 
     @property
-    def _collecting(self) -> np.ndarray:
+    def collecting(self) -> np.ndarray:
+        """BACKSCAL × AREASCAL × exposure, in each channel."""
         return self.backscal * self.areascal * self.exposure
 
     @cached_property
     def channel_background_scale(self) -> np.ndarray:
         """`background_scale` for each channel; zero where the channel is not usable."""
-        off = 1.0 if self.off is None else self.off._collecting
+        off = 1.0 if self.off is None else self.off.collecting
         return read_only(
-            np.divide(self._collecting, off, np.zeros(len(self.usable)), where=self.usable)
+            np.divide(self.collecting, off, np.zeros(len(self.usable)), where=self.usable)
         )
 
     @cached_property
@@ -106,7 +107,7 @@ class Binned(Frozen):
         usable = (self.quality == 0) & (self.areascal > 0)
         if (off := self.off) is not None:
             # The background's QUALITY 2 speaks of its own grouping, which is not used.
-            usable &= ((off.quality == 0) | (off.quality == 2)) & (off._collecting > 0)
+            usable &= ((off.quality == 0) | (off.quality == 2)) & (off.collecting > 0)
             usable &= self.backscal > 0
         return read_only(usable)
 
@@ -229,7 +230,7 @@ class Binned(Frozen):
         """
         if self.off is None:
             return None
-        return read_only(self._sum(self._collecting) / self._sum(self.off._collecting))
+        return read_only(self._sum(self.collecting) / self._sum(self.off.collecting))
 
     # Folding
 

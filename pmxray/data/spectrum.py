@@ -63,7 +63,7 @@ class Spectrum(Binned):
                 or (scale <= 0).any()
             ):
                 raise ValueError(f"{name}: background_scale must be positive, once or per channel.")
-            spec = replace(spec, backscal=scale * background._collecting / exposure)
+            spec = replace(spec, backscal=scale * background.collecting / exposure)
         return replace(spec, off=replace(background, off=None))
 
     def notice(self, lo: Any = None, hi: Any = None, *, channels: Any = None) -> Spectrum:

@@ -1,7 +1,6 @@
-"""What a sampled population says about its shape, its sources and its own accuracy."""
+"""What a sampled population says about its shape and its sources."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,28 +9,25 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import ancestors
 
-from ..components.interpreter import evaluated
 from ..likelihood.population.cells import Cells
 from ..likelihood.population.density import Density
-from ..likelihood.population.variables import FEWEST_DRAWS, Terms, populations, prior_density
+from ..likelihood.population.variables import Terms, populations, prior_density
 from .evaluation import stacked_draws
 from .program import batched
 
 _MOST_DRAWS = 200
-_NOISE_DRAWS = 12
-_MOST_SHIFT = 0.4  # σ
 
 
-def _used(tensors: Sequence[Any], model: pm.Model) -> list[Any]:
+def free_variables(tensors: Sequence[Any], model: pm.Model) -> list[Any]:
     used = set(ancestors(tensors, blockers=model.free_RVs))
     return [x for x in model.free_RVs if x in used]
 
 
-def _over_draws(
+def over_draws(
     tensors: Sequence[Any], idata: xr.DataTree, model: pm.Model, n: int
 ) -> Iterator[list[np.ndarray]]:
     """The tensors at up to `n` evenly spaced draws, one at a time: each may be large."""
-    variables = _used(tensors, model)
+    variables = free_variables(tensors, model)
     draws = stacked_draws(idata, [x.name for x in variables]).values()
     function = batched([pt.scalar(), *variables], tensors, cores=1)
     total = idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
@@ -39,11 +35,13 @@ def _over_draws(
         yield [x[0] for x in function(np.zeros(1), *(x[i : i + 1] for x in draws))]
 
 
-def _weights(terms: Terms, idata: xr.DataTree, model: pm.Model, n: int) -> Iterator[np.ndarray]:
+def source_weights(
+    terms: Terms, idata: xr.DataTree, model: pm.Model, n: int
+) -> Iterator[np.ndarray]:
     """The weight of each source's draws, under `n` populations of the posterior in turn."""
     values, log_weights, _ = terms.sample.draws
     shares = pt.special.softmax(terms.density(values) + log_weights.T, axis=0)
-    return (np.nan_to_num(x.T) for (x,) in _over_draws([shares], idata, model, n))
+    return (np.nan_to_num(x.T) for (x,) in over_draws([shares], idata, model, n))
 
 
 def _chosen(model: pm.Model, name: str | None) -> Terms:
@@ -80,7 +78,7 @@ def shrink(
     values, log_weights, copies = terms.sample.draws
     m = log_weights.shape[1]
     weights: Any = sum(
-        _weights(terms, idata, model, int(np.clip(2e8 / log_weights.size, 10, _MOST_DRAWS)))
+        source_weights(terms, idata, model, int(np.clip(2e8 / log_weights.size, 10, _MOST_DRAWS)))
     )
     if (lost := ~weights.any(axis=1)).any():
         raise ValueError(f"The population excludes every draw of {terms.sample.labels[lost]}.")
@@ -103,19 +101,6 @@ def shrink(
     return result.assign_coords(effective_draws=("source", 1 / (copies * weights**2).sum(axis=1)))
 
 
-def describe_populations(idata: xr.DataTree, model: pm.Model) -> list[str]:
-    """Add a group ``population/{name}`` for each `Population`; return what is wrong with them."""
-    problems = []
-    for name, terms in populations(model).items():
-        group = describe(idata, model, name)
-        idata[f"population/{name}"] = group
-        problems += [f"{name}: {x}" for x in _draw_problems(group, terms, idata, model)]
-    for rv in model.observed_RVs:
-        if hasattr(rv.tag, "share"):
-            problems += [f"{rv.name}: {x}" for x in _share_problems(rv, idata, model)]
-    return problems
-
-
 def describe(idata: xr.DataTree, model: pm.Model, name: str) -> xr.Dataset:
     """The shape and diagnostics of a `Population`, or the shape of a joint fit's prior."""
     if name not in populations(model):
@@ -134,7 +119,7 @@ def describe(idata: xr.DataTree, model: pm.Model, name: str) -> xr.Dataset:
     if (share := model[name].tag.share).typical is not None:
         tensors.append(share.typical)
     variance, typical, *points = map(
-        np.array, zip(*_over_draws(tensors, idata, model, _MOST_DRAWS), strict=True)
+        np.array, zip(*over_draws(tensors, idata, model, _MOST_DRAWS), strict=True)
     )
     number = np.isfinite(sample.draws.log_weights).sum(axis=1)
     group["effective_draws"] = "source", 1 / np.median(variance, axis=0)
@@ -155,7 +140,7 @@ def _shapes(
 ) -> xr.Dataset:
     """Each variable's marginal density, averaged over the sources, and the sources' medians."""
     mass = pt.special.softmax(density(cells.nodes) + np.log(cells.volumes)[:, None], axis=0)
-    masses = [x for (x,) in _over_draws([mass.mean(axis=1)], idata, model, _MOST_DRAWS)]
+    masses = [x for (x,) in over_draws([mass.mean(axis=1)], idata, model, _MOST_DRAWS)]
     joint = np.reshape(masses, (-1, *cells.shape))
     group = xr.Dataset()
     for i, (name, axis) in enumerate(zip(names, cells.axes, strict=True)):
@@ -164,59 +149,3 @@ def _shapes(
         group[f"{name}_density"] = ("draw", name), marginal / axis.widths
         group[f"{name}_median"] = "source", medians[i]
     return group
-
-
-def _draw_problems(
-    group: xr.Dataset, terms: Terms, idata: xr.DataTree, model: pm.Model
-) -> Iterator[str]:
-    labels, copies = terms.sample.labels, terms.sample.draws.copies
-    # An error in the log-likelihood does no harm if it is the same throughout the posterior. The
-    # part that varies follows from how the weights differ between two of its draws.
-    noise, is_inside = [], np.zeros(len(labels), bool)
-    for first, second in pairwise(_weights(terms, idata, model, _NOISE_DRAWS)):
-        noise.append((copies * (first - second) ** 2).sum())
-        is_inside |= first.any(axis=1)
-    hyperparameters = stacked_draws(idata, [x.name for x in _used([terms.likelihood.log], model)])
-    directions = max(2, sum(x.size // len(x) for x in hyperparameters.values()))
-    bias = float(group["log_likelihood_variance"].std()) / 2
-    shift = np.hypot(bias, np.sqrt(np.mean(noise or 0) / directions))
-    if noise and not is_inside.all():
-        yield (
-            f"the population excludes every draw of {np.sum(~is_inside)} sources, such as "
-            f"{labels[is_inside.argmin()]}, so they do not count. Widen it."
-        )
-    elif group["typical_draws"].quantile(0.05) < 1.5 * FEWEST_DRAWS:
-        yield (
-            "the sources have too few draws to resolve so narrow a population, so the lower end "
-            "of its width comes from the guard against false peaks. Fit them with more draws."
-        )
-    elif shift > _MOST_SHIFT or (group["effective_draws"] < 3).mean() > 0.02:
-        yield (
-            f"too few draws fall within the population, which may shift it by {shift:.1f} σ: "
-            f"source {labels[group['effective_draws'].values.argmin()]} has "
-            f"{group['effective_draws'].min():.1f} effective ones. Fit the sources with more "
-            "draws, or under an interim prior that is closer to the population."
-        )
-
-
-def _share_problems(rv: Any, idata: xr.DataTree, model: pm.Model) -> Iterator[str]:
-    share, n = rv.tag.share, evaluated(model.rvs_to_values[rv]).size
-
-    def over_draws(tensor: Any) -> np.ndarray:
-        return np.array([x for (x,) in _over_draws([tensor], idata, model, _MOST_DRAWS // 4)])
-
-    remedy = "Use fewer variables, or independent ones, or give narrower bounds=."
-    if share.typical is not None:
-        found = np.quantile(1 / over_draws(share.typical), 0.05)
-        # Farr (2019, RNAAS 3, 66) asks for four effective injections for each source.
-        if found < (wanted := max(4 * n * share.is_injected, 2 * FEWEST_DRAWS**2)):
-            remedy = "Inject more sources." if share.is_injected else remedy
-            yield (
-                f"its normalisation rests on {found:.0f} effective points, and needs {wanted}. "
-                + remedy
-            )
-            return
-    if share.rough is not None:
-        shift = n * over_draws((share.log - share.rough).mean()).std()
-        if not shift < _MOST_SHIFT:
-            yield f"the grid of its normalisation may shift it by {shift:.1f} σ. {remedy}"

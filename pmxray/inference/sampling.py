@@ -12,7 +12,7 @@ from .diagnostics import ConvergenceWarning, chain_problems
 from .importance import pareto_k
 from .integration import Posterior, integrate, normalise
 from .nuts import climb, run_nuts
-from .populations import describe_populations
+from .population_checks import describe_populations
 from .program import one_blas_thread
 from .progress import Report, progress
 from .result import to_datatree

@@ -23,19 +23,20 @@ from .distributions import (
 )
 from .fold import fold
 from .pooling import pool, skipped_channels, smoothed
-from .population.sharing import share_background
+from .population.sharing import SharedBackground, share_background
 
 _BACKGROUNDS = ("auto", "pooled", "shared", "profile", "skellam", "ignore")
 _SHARED_FROM = 200  # sources of one detector, below which pooling's bias is small beside the errors
 _GAUSSIAN_FROM = 20  # counts in a bin
 _STATISTICS = ("cstat", "wstat", "pgstat", "chi2")
 
+type Background = str | Component | SharedBackground
 type Data = Callable[[str, Any], Any]  # makes a tensor of a named array
 type Distribution = tuple[type[CountsRV], list[Any]]
 
 
 def choose_distribution(
-    expected: Any, spec: Spectrum, background: str | Component, data: Data, systematics: bool = True
+    expected: Any, spec: Spectrum, background: Background, data: Data, systematics: bool = True
 ) -> Distribution:
     """The distribution that suits the file, and its parameters."""
     systematics &= background not in ("profile", "skellam")  # these ask for Poisson counts
@@ -46,7 +47,8 @@ def choose_distribution(
             return ModelledCounts, [expected, modelled]
         _, (_, _, variance) = _gaussian(expected, spec, None, data)
         return GaussianCounts, [expected, modelled, variance]
-    if not isinstance(background, str) or background not in _BACKGROUNDS:
+    is_named = isinstance(background, str) and background in _BACKGROUNDS
+    if not (is_named or isinstance(background, SharedBackground)):
         raise ValueError(
             f"background must be one of {_BACKGROUNDS} or a background model; got {background!r}."
         )
@@ -54,7 +56,10 @@ def choose_distribution(
     if off is None and background not in ("auto", "ignore"):
         raise ValueError(f"{spec.name} has no background spectrum, which {background!r} needs.")
     if background == "shared" and not isinstance(spec, Stack):
-        raise ValueError(f"Only a stack can share a background; {spec.name} is one spectrum.")
+        raise ValueError(
+            f"Only a stack can share a background; {spec.name} is one spectrum. "
+            "Give it a SharedBackground."
+        )
     if background == "skellam":
         return _skellam(expected, spec, data)
     if not poisson:
@@ -68,9 +73,11 @@ def choose_distribution(
         ones = np.ones(spec.counts.shape)
         return OnOffCounts, [expected, scale, counts, ones, ones.astype(bool)]
     blocks = pool(counts, spec.bin_channels.astype(float), skipped_channels(spec))
+    if isinstance(background, SharedBackground):
+        return OnOffCounts, [expected, *_shared_blocks(spec, background, scale, counts, *blocks)]
     if isinstance(spec, Stack):
         fewest = {"auto": _SHARED_FROM, "shared": 2, "pooled": len(spec) + 1}[background]
-        return OnOffCounts, [expected, *_stacked_blocks(spec, fewest, scale, counts, *blocks)]
+        return OnOffCounts, [expected, *_shared_blocks(spec, fewest, scale, counts, *blocks)]
     return OnOffCounts, [expected, scale, *blocks]
 
 
@@ -87,19 +94,25 @@ def _needs_systematics(spec: Spectrum) -> bool:
     return False
 
 
-def _stacked_blocks(
-    stack: Stack, fewest: int, scale: Any, counts: Any, off: Any, share: Any, first: Any
+def _shared_blocks(
+    spec: Any,
+    given: SharedBackground | int,
+    scale: Any,
+    counts: Any,
+    off: Any,
+    share: Any,
+    first: Any,
 ) -> list[Any]:
     """The pooled blocks, but one for each source that shares its background's shape."""
-    off = off * stack.background_scale.any(axis=1, keepdims=True)
-    used, shares, extra, exposure = share_background(stack, fewest)
+    off = off * spec.background_scale.any(axis=-1, keepdims=True)
+    used, shares, extra, exposure = share_background(spec, given)
     if not used.any():
         return [scale, off, share, first]
     return [
         scale / (1 + exposure),
         pt.where(used, counts + extra * shares, off),
         pt.where(used, shares, share),
-        pt.where(used, np.arange(shares.shape[1]) == 0, first),
+        pt.where(used, np.arange(shares.shape[-1]) == 0, first),
     ]
 
 

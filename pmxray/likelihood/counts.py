@@ -15,13 +15,13 @@ from ..data import Spectrum
 from ..data.base import warn
 from ..data.stacking import Stack
 from .backgrounds import off_counts, off_spectrum
-from .choice import choose_distribution
+from .choice import Background, choose_distribution
 from .distributions import CountsRV, OnOffCounts
 from .fold import fold
 
 
 def _observe(
-    name: str, expected: Any, spec: Spectrum, background: str | Component, model: pm.Model
+    name: str, expected: Any, spec: Spectrum, background: Background, model: pm.Model
 ) -> TensorVariable:
     arrays: dict[str, TensorVariable] = {}
 
@@ -103,7 +103,7 @@ def Counts(
         The photon spectrum, such as ``tbabs(nh) * powerlaw(gamma, norm)``.
     spec : Spectrum or stack
         With a `stack`, the source's parameters may lie along its dimension.
-    background : {"auto", "pooled", "shared", "profile", "skellam", "ignore"} or Component
+    background : {"auto", "pooled", "shared", "profile", "skellam", "ignore"} or a model
         By default a Poisson off spectrum is pooled over blocks of channels, and one level is
         profiled for each block. "profile" does so for each bin, as XSPEC's wstat does, which is
         biased when bins have few off counts. A Gaussian off spectrum is always profiled in each
@@ -112,7 +112,7 @@ def Counts(
         model of the background, fitted jointly with the off spectrum, which becomes the observed
         variable ``{name}_bkg``; see `OffCounts`. In a stack, 200 or more sources of one detector
         share the shape of their backgrounds as far as their off spectra agree; "shared" does so
-        for any number, and "pooled" never.
+        for any number, and "pooled" never. A `SharedBackground` does so for one spectrum.
     """
     if background is None or background is False:  # as in read_pha
         background = "auto" if background is None else "ignore"
@@ -126,7 +126,7 @@ def Counts(
         variable = _observe(name, expected, spec, background, model)
         if isinstance(background, Component) and spec.background is not None:
             _observe_off(f"{name}_bkg", background, spec.background, model)
-    variable.tag.source, variable.tag.spectrum = source, spec
+    variable.tag.source, variable.tag.spectrum, variable.tag.background = source, spec, background
 
     profiled = background == "profile" and isinstance(variable.owner.op, OnOffCounts)
     if profiled and np.mean(off_spectrum(spec).counts[spec.background_scale > 0] == 0) > 0.1:

@@ -17,7 +17,7 @@ type Shape = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 def collected(off: Spectrum) -> csr_array:
     """The matrix from a background's brightness in each channel to counts in each bin."""
     weights = off.binning.copy()
-    weights.data *= (off.backscal * off.areascal * off.exposure)[weights.indices]
+    weights.data *= off.collecting[weights.indices]
     return weights
 
 

@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 import pmxray as px
 from pmxray.inference.compiled import CompiledModel
-from pmxray.inference.populations import describe_populations
+from pmxray.inference.population_checks import describe_populations
 from pmxray.likelihood.population.cells import Axis
 from tests.fits import sample, value
 

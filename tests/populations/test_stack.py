@@ -165,6 +165,49 @@ def test_a_shared_background_does_not_bias_many_faint_sources():
     assert abs(pull("auto")) < 2 < abs(pull("pooled"))
 
 
+def test_a_shared_background_gives_single_spectra_the_likelihood_of_the_stack():
+    singles, norm = faint(300)
+    shared = px.SharedBackground.learn(iter(singles.values()))
+    together = log_likelihood(px.powerlaw(2, norm), px.stack(singles))
+    for i in range(3):
+        emission = px.powerlaw(2, norm[i] if np.ndim(norm) else norm)
+        alone = log_likelihood(emission, singles[i], background=shared)
+        assert alone == pytest.approx(together[i])
+        assert alone != pytest.approx(log_likelihood(emission, singles[i]))
+    narrow = px.SharedBackground.learn(x.notice(1, 5) for x in singles.values())
+    with pytest.raises(ValueError, match="channels that the background was not learnt on"):
+        log_likelihood(px.powerlaw(2, 1e-6), singles[0], background=narrow)
+
+
+@pytest.mark.filterwarnings("ignore::pmxray.ConvergenceWarning")
+def test_a_population_warns_when_the_bias_of_pooling_adds_up():
+    singles = faint(300)[0]
+    shared = px.SharedBackground.learn(singles.values())
+
+    def warnings(background):
+        def own(spec):
+            with pm.Model() as model:
+                px.Counts(
+                    "ccd", px.powerlaw(2, px.LogUniform("norm", 1e-7, 1e-4)), spec, background
+                )
+            return model
+
+        fits = px.fit_many(
+            own,
+            dict(list(singles.items())[:4]),
+            draws=100,
+            cores=1,
+            progressbar=False,
+            random_seed=0,
+        )
+        with pm.Model() as model:
+            many = fits.isel(source=np.arange(2000) % 4)
+            px.Population("p", pm.LogNormal.dist(pm.Normal("mean", -13, 2), 1), many, "norm")
+        return sample(model, draws=25).attrs["warnings"]
+
+    assert "SharedBackground" in warnings("auto") and "SharedBackground" not in warnings(shared)
+
+
 def test_backgrounds_that_differ_are_not_shared():
     assert share_background(px.stack(faint(300)[0]), 200).used.mean() > 0.95
     assert share_background(px.stack(faint(300, np.tile([-3, 3], 150))[0]), 200).used.mean() < 0.1

@@ -101,15 +101,15 @@ def numeric_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
 def catalog(fits: xr.DataTree, quantiles: Sequence[float] = (0.16, 0.5, 0.84)) -> "Table":
     """The result of `fit_many` as an astropy table, with a row for each source.
 
-    Its columns are ``source``; the numbers of the input catalogue, with ``input_`` before a
-    name that is taken; each variable's quantiles, as
-    ``gamma_q16`` and so on; ``log_evidence`` and ``log_evidence_error``; the diagnostics ``ess``
-    (effective draws), ``pareto_k`` and ``warnings``; and ``error``. Sources that failed come last,
-    with the reason in ``error`` and their numbers masked.
+    Its columns are ``source``; the numbers of the input catalogue, with ``input_`` before a name
+    that is taken; each variable's quantiles, as ``gamma_q16`` and so on; ``log_evidence`` and
+    ``log_evidence_error``; the diagnostics ``ess`` (effective draws), ``pareto_k``,
+    ``background_bias`` (in σ) and ``warnings``; and ``error``. Sources that failed come last, with
+    the reason in ``error`` and their numbers masked.
     """
     from astropy.table import Table, vstack
 
-    sources = fits["posterior"]["source"].values
+    sources = np.asarray(fits["posterior"]["source"])
     columns: dict[str, Any] = {}
     for name, draws in fits["posterior"].items():
         levels = np.quantile(draws.transpose("chain", "draw", "source", ...), quantiles, (0, 1))
@@ -122,4 +122,6 @@ def catalog(fits: xr.DataTree, quantiles: Sequence[float] = (0.16, 0.5, 0.84)) -
     if "failures" in fits:
         tables.append({key: fits["failures"][key].values for key in ("source", "error")})
     # Text comes back from netCDF as objects, which FITS cannot hold.
-    return vstack([Table({key: x.tolist() for key, x in part.items()}) for part in tables])
+    return vstack(
+        [Table({key: np.asarray(x).tolist() for key, x in part.items()}) for part in tables]
+    )

@@ -10,6 +10,8 @@ import pymc as pm
 from pytensor.graph import ancestors
 
 from ...data import read_pha
+from ...likelihood.counts import observed_spectra
+from ...likelihood.distributions import OnOffCounts
 from ..compiled import CompiledModel, is_folded
 from ..diagnostics import chain_problems
 from ..integration import Posterior, integrate
@@ -147,4 +149,21 @@ def _statistics(
         ess = min(summary["importance_ess"], copies.sum() ** 2 / (copies @ copies))
     numbers = ("log_evidence", "log_evidence_error", "pareto_k")
     statistics = {key: summary.get(key, np.nan) for key in numbers}
+    statistics["background_bias"] = _background_bias(compiled.model)
     return statistics | {"ess": ess, "warnings": " ".join(problems)}
+
+
+def _background_bias(model: pm.Model) -> float:
+    """About how far, in σ, a background that is profiled from few off counts biases the flux.
+
+    It is the background's share of the counts over the number of off counts, times a factor from
+    simulated surveys. One source never notices; a sample of N does, √N times as much.
+    """
+    on = background = off = 0.0
+    for x in observed_spectra(model).values():
+        tag = x.variable.tag
+        if isinstance(x.kind, OnOffCounts) and isinstance(tag.background, str):
+            counts = tag.spectrum.background.counts
+            on, off = on + tag.spectrum.counts.sum(), off + counts.sum()
+            background += (tag.spectrum.background_scale * counts).sum()
+    return 1.4 * min(1, background / max(on, 1)) / max(off, 1)

@@ -78,7 +78,7 @@ def _integral(
     """Σ table × mass for each source. The axes that all share go first, in one matrix product."""
     from scipy.ndimage import correlate1d
 
-    order = np.lexsort((cells.shape, is_own))
+    order = np.lexsort(np.array([cells.shape, is_own]))
     table = table.astype(float).reshape(-1, *cells.shape).transpose(0, *order + 1)
     for axis in range(1, table.ndim):
         # Taking a cell's value at its middle blurs the table, as Sheppard's correction describes.
