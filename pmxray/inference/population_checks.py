@@ -11,7 +11,7 @@ import xarray as xr
 from ..components.interpreter import evaluated
 from ..likelihood.population.variables import FEWEST_DRAWS, Terms, populations
 from .evaluation import stacked_draws
-from .populations import describe, free_variables, source_weights
+from .populations import describe, free_variables, over_draws, source_weights
 
 _NOISE_DRAWS = 12
 _MOST_SHIFT = 0.4  # σ
