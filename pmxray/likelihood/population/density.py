@@ -17,9 +17,10 @@ from ...components import arrays as xp
 from ...components.interpreter import evaluated
 from .cells import Cells
 from .draws import Draws, listed
-from .sparse import multiply
+from .sparse import multiply, without_empty_columns
 
 _WATCHED = 256  # sources that are enough to tell the mean variance
+_FAINTEST = -300.0  # ln G below its peak, so that its square does not underflow
 
 
 class Total(NamedTuple):
@@ -80,14 +81,16 @@ class Density:
         shape = values.shape[2], max(values.shape[1], self.columns)
         return pt.specify_shape(self._logp(values), shape)
 
-    def _in(self, cells: Cells) -> TensorVariable:
-        """ln G in each cell, if all sources share it. Independent axes are evaluated apart."""
+    def _in(self, cells: Cells) -> tuple[Any, TensorVariable]:
+        """`_scaled` G in each cell, if all sources share it. Independent axes are taken apart."""
         if len(self.parts) < 2:
-            return self(cells.nodes)
-        total = pt.zeros(())
-        for dist, axis in zip(self.parts, cells.axes, strict=True):
-            total = total[..., None] + self._of(pm.logp, dist, axis.nodes[:, None])[:, 0]
-        return total.ravel()[:, None]
+            return _scaled(self(cells.nodes))
+        top, product = 0, pt.ones(1)
+        for dist, axis in zip(self.parts[::-1], cells.axes[::-1], strict=True):
+            log_g = self._of(pm.logp, dist, axis.nodes[:, None])[:, 0]
+            peak, g = _scaled(log_g, _FAINTEST / len(self.parts))
+            top, product = top + peak, (g[:, None] * product).ravel()
+        return top, product[:, None]
 
     def _logp(self, values: np.ndarray) -> TensorVariable:
         columns = [np.ascontiguousarray(x.T) for x in values]
@@ -149,17 +152,22 @@ class Density:
             scale = draws.log_weights.max(axis=1)
             weights = np.exp(draws.log_weights - scale[:, None])
             squares, guarded = (x * weights**2 for x in (draws.copies, np.maximum(draws.copies, 1)))
-        log_g = self(draws.values) if cells is None else self._in(cells)
-        top = log_g.max(axis=0)
-        g = pt.exp(pt.maximum(log_g - top, -300.0))
+        top, g = _scaled(self(draws.values)) if cells is None else self._in(cells)
 
-        def product(matrix: Any, x: TensorVariable) -> TensorVariable:
-            if x.type.shape[1] > 1:
-                return (x * np.ascontiguousarray(matrix.T)).sum(axis=0)
-            return multiply(matrix, x[:, 0])
+        def product(matrix: Any, squared: bool = False) -> TensorVariable:
+            if g.type.shape[1] > 1:
+                return ((g * g if squared else g) * np.ascontiguousarray(matrix.T)).sum(axis=0)
+            matrix, x = without_empty_columns(matrix, g[:, 0])
+            return multiply(matrix, x * x if squared else x)
 
-        total = product(weights, g)
-        step = max(1, len(scale) // _WATCHED) if g.type.shape[1] == 1 else 1
-        watched = product(guarded[::step], g * g) / total[::step] / total[::step]
-        variance = product(squares, g * g) / total / total
+        total = product(weights)
+        step = -(-len(scale) // _WATCHED) if g.type.shape[1] == 1 else 1
+        watched = product(guarded[::step], squared=True) / total[::step] / total[::step]
+        variance = product(squares, squared=True) / total / total
         return Total(pt.log(total) + top + scale, variance, watched.mean())
+
+
+def _scaled(log_g: TensorVariable, faintest: float = _FAINTEST) -> tuple[Any, TensorVariable]:
+    """The highest ln G along the first axis, and G relative to that."""
+    top = log_g.max(axis=0)
+    return top, pt.exp(pt.maximum(log_g - top, faintest))

@@ -44,8 +44,14 @@ class Scatter(KernelOp):
         return start + product.T.reshape(*x.shape[:-1], -1)
 
 
-def multiply(matrix: Any, x: TensorVariable) -> TensorVariable:
+def without_empty_columns(matrix: Any, x: TensorVariable) -> tuple[csr_array, TensorVariable]:
+    """A matrix and a vector with the same product, which are shorter if that saves much."""
     matrix = csr_array(matrix)
+    used = np.flatnonzero(np.bincount(matrix.indices))
+    return (matrix[:, used], x[used]) if 2 * len(used) < matrix.shape[1] else (matrix, x)
+
+
+def multiply(matrix: csr_array, x: TensorVariable) -> TensorVariable:
     if 10 * matrix.nnz > np.prod(matrix.shape):
         return apply_matrices([[matrix]], x)
     entries = matrix.tocsc().tocoo()  # consecutive sums then do not wait for each other
