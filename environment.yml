@@ -2,7 +2,7 @@ name: pmxray
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python>=3.12,<3.14
   - pip
   - pip:
-      - -e .
+      - .

@@ -1,6 +1,6 @@
 """Run one study: python benchmarks/populations/studies.py NAME [ARGUMENT ...]
 
-The names are agreement, coverage, faint, faint_survey and selection.
+The names are agreement, coverage, joint_coverage, faint, faint_survey and selection.
 """
 
 import sys
@@ -64,6 +64,12 @@ def agreement():
             show(f"Two stages, {kind.__name__}{parameters}", px.sample(**QUIET))
 
 
+def covers(idata):
+    names = "gamma_mean", "gamma_spread"
+    low, high = np.array([idata.posterior[x].quantile([0.16, 0.84]) for x in names]).T
+    return (low < sky.INDEX) & (high > sky.INDEX)
+
+
 def coverage(samples=200, n=100):
     """With a log-uniform norm, the index has a multinomial likelihood: draws come from a grid."""
     grid, interim = np.linspace(-1, 5, 3001), pm.Normal.dist(1.4, 0.5)
@@ -79,9 +85,21 @@ def coverage(samples=200, n=100):
         with pm.Model():
             dist = pm.Normal.dist(*sky.hyperpriors("gamma", 2))
             px.Population("agn", dist, draws, log_prior=interim)
-            posterior = px.sample(250, cores=1, **QUIET).posterior
-        ends = posterior.to_dataset().quantile([0.16, 0.84]).to_dataarray().values
-        covered.append((ends[:, 0] < sky.INDEX) & (ends[:, 1] > sky.INDEX))
+            covered.append(covers(px.sample(250, cores=1, **QUIET)))
+    print("68% intervals of mean and spread cover", np.mean(covered, axis=0).round(3))
+
+
+def joint_coverage(samples=100, n=100):
+    covered = []
+    for seed in range(int(samples)):
+        source = px.powerlaw(RNG.normal(*sky.INDEX, n), 10 ** RNG.normal(-5.1, 0.3, n))
+        sources = px.stack(observed(source, 10, 0.2))
+        with pm.Model(coords=sources.coords):
+            gamma = pm.Normal("gamma", *sky.hyperpriors("gamma", 2), dims="source")
+            log_norm = pm.Normal("log_norm", *sky.hyperpriors("log_norm", -5), dims="source")
+            px.Counts("ccd", px.powerlaw(gamma, 10**log_norm), sources)
+            idata = px.sample(500, chains=2, cores=1, random_seed=seed, progressbar=False)
+        covered.append(covers(idata))
     print("68% intervals of mean and spread cover", np.mean(covered, axis=0).round(3))
 
 
@@ -153,5 +171,7 @@ def selection(n=1000, limit=40):
 
 
 if __name__ == "__main__":
-    studies = {x.__name__: x for x in (agreement, coverage, faint, faint_survey, selection)}
+    studies = {
+        x.__name__: x for x in (agreement, coverage, joint_coverage, faint, faint_survey, selection)
+    }
     studies[sys.argv[1]](*sys.argv[2:])
