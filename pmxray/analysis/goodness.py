@@ -33,9 +33,9 @@ def goodness(
 ) -> xr.Dataset:
     """Test the fit against `n` simulated observations, each fitted in the same way.
 
-    The test is on the *misfit*: the excess of the source region's cstat (or χ²) over its expected
-    value, in standard deviations. It is taken in the bins of the fit and in a few wide ones, and
-    the larger counts. With few counts per bin, cstat alone would say little about the fit.
+    The test is on the *misfit*: the excess of the source region's cstat (or pgstat, or χ²) over its
+    expected value, in standard deviations. It is taken in the bins of the fit and in a few wide
+    ones, and the larger counts. With few counts per bin, cstat alone would say little.
 
     Parameters
     ----------
@@ -72,7 +72,7 @@ def goodness(
 
         found = simulations.map(work, report, "Refitting", executor)
     observed, simulated = misfit(best.x)[0], np.where(found["converged"], found["misfit"], np.nan)
-    cstat, expected, variance = misfit.moments(best.x)[0, :, 0]
+    cstat, expected, variance = misfit.moments(best.x)[0, :3, 0]
     result = xr.Dataset(
         {
             "p_value": simulated_p_value(observed, simulated),
@@ -100,12 +100,15 @@ class Misfit:
         self._inputs, self._own = data_inputs(model), own_data(model)
         totals = space.of_x([y.source_counts + y.background_counts for y in spectra.values()])
         self._totals = batched([space.x, *self._inputs.values()], totals, cores=1)
-        self._variances, self._starts = {}, {}
+        self._variances, self._off_variances, self._starts = {}, {}, {}
         for name, total in zip(spectra, self._evaluate(x, None)[1], strict=True):
             weight = np.atleast_2d(total[0]).clip(0)
             if (variance := model.named_vars.get(f"{name}_variance")) is not None:
                 self._variances[name] = variance.get_value().reshape(1, -1)
                 weight = 25.0 * (self._variances[name] > 0).reshape(weight.shape)
+            elif (variance := model.named_vars.get(f"{name}_off_variance")) is not None:
+                scaled = variance.get_value() * model[f"{name}_scale"].get_value() ** 2
+                self._off_variances[name] = scaled.reshape(1, -1)
             counts = weight.sum(axis=1, keepdims=True)
             wide = np.minimum(np.minimum(counts / 4, 2 * counts**0.3), 40).astype(int).clip(1)
             group = np.minimum(
@@ -119,30 +122,41 @@ class Misfit:
         return datasets, self._totals(x, *(datasets[name] for name in self._inputs))
 
     def moments(self, x: np.ndarray, datasets: Datasets | None = None) -> np.ndarray:
-        """For fine and for wide bins: the statistic, its mean and its variance, for each row."""
+        """For fine and for wide bins: the statistic, its mean, its variance, and the term of a
+        Gaussian background, which would otherwise hide a misfit by following the counts."""
         datasets, totals = self._evaluate(x, datasets)
-        sums = np.zeros((2, 3, len(x)))
+        sums = np.zeros((2, 4, len(x)))
         for (name, starts), total in zip(self._starts.items(), totals, strict=True):
             fine = [datasets[name].reshape(len(x), -1), total.reshape(len(x), -1)]
-            fine += [self._variances[name]] if name in self._variances else []
+            if name in self._variances:
+                terms: Any = _chi_square_terms
+                fine.append(self._variances[name])
+            else:
+                terms, fine[1] = _cstat_terms, np.maximum(fine[1], _FLOOR)
+                if (variance := self._off_variances.get(name)) is not None:
+                    # The counts' excess over the source and the background as it was measured.
+                    fine += [variance, (fine[0] - fine[1]) * (1 + variance / fine[1])]
             wide = [np.add.reduceat(y, starts, axis=1) for y in fine]
-            for row, (counts, mean, *variance) in zip(sums, (fine, wide), strict=True):
-                if variance:
-                    used = np.broadcast_to(variance[0] > 0, mean.shape)
-                    terms = (
-                        (counts - mean) ** 2 / np.where(used, variance[0], np.inf),
-                        used,
-                        2 * used,
-                    )
-                else:
-                    mean = np.maximum(mean, _FLOOR)
-                    terms = 2 * kl_div(counts, mean), *cstat_moments(mean)
-                row += [y.sum(axis=1) for y in terms]
+            for row, arrays in zip(sums, (fine, wide), strict=True):
+                for part, term in zip(row, terms(*arrays), strict=False):
+                    part += term.sum(axis=1)
         return sums
 
     def __call__(self, x: np.ndarray, datasets: Datasets | None = None) -> np.ndarray:
-        statistic, mean, variance = self.moments(x, datasets).swapaxes(0, 1)
-        return ((statistic - mean) / np.sqrt(variance)).max(axis=0)
+        statistic, mean, variance, off = self.moments(x, datasets).swapaxes(0, 1)
+        return ((statistic + off - mean) / np.sqrt(variance)).max(axis=0)
+
+
+def _chi_square_terms(counts: Any, mean: Any, variance: Any) -> tuple[np.ndarray, ...]:
+    used = np.broadcast_to(variance > 0, mean.shape)
+    return (counts - mean) ** 2 / np.where(used, variance, np.inf), used, 2 * used
+
+
+def _cstat_terms(counts: Any, mean: Any, variance: Any = None, excess: Any = None) -> tuple:
+    terms = 2 * kl_div(counts, mean), *cstat_moments(mean)
+    if variance is None:
+        return terms
+    return *terms, excess**2 / (mean + variance) - (counts - mean) ** 2 / mean
 
 
 def cstat_moments(mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

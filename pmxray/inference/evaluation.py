@@ -46,7 +46,7 @@ def evaluate(tensor: Any, idata: Any, *, model: pm.Model | None = None) -> xr.Da
         tree = xr.DataTree.from_dict({"posterior": given.expand_dims(added)})
         return evaluate(tensor, tree, model=model).squeeze(added, drop=True)
     if isinstance(tensor, str):
-        return idata["posterior"][tensor]
+        return _named(tensor, idata["posterior"])
     tensor, posterior = pt.as_tensor(tensor), idata["posterior"]
     random = [x for x in ancestors([tensor]) if x.name and x.owner and _draws(x.owner)]
     variables = [x for x in ancestors([tensor], blockers=random) if x in random]
@@ -69,6 +69,18 @@ def evaluate(tensor: Any, idata: Any, *, model: pm.Model | None = None) -> xr.Da
         dims = {name: list(inherited.pop())} if len(inherited) == 1 else {}
     coords |= {key: x.values for key, x in posterior.coords.items()}
     return as_dataset({name: values.reshape(*shape, *values.shape[1:]).copy()}, coords, dims)[name]
+
+
+def _named(name: str, posterior: Any) -> xr.DataArray:
+    """A variable, or an element such as ``norm[pn]``."""
+    if name in posterior:
+        return posterior[name]
+    if (whole := name.partition("[")[0]) in posterior:
+        variable = posterior[whole].transpose("chain", "draw", ...)
+        elements = element_names(whole, [variable[dim].values for dim in variable.dims[2:]])
+        if name in elements:
+            return variable[:, :, *np.unravel_index(elements.index(name), variable.shape[2:])]
+    raise KeyError(f"The posterior has no {name!r}, only {list(posterior.data_vars)}.")
 
 
 def _draws(node: Any) -> bool:

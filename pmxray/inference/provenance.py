@@ -12,7 +12,7 @@ from .evaluation import stacked_draws
 from .result import FORMAT_VERSION
 
 # Of the log density: far too little to matter, but more than releases and machines differ by.
-_TOLERANCE = 1e-3
+TOLERANCE = 1e-3
 
 
 def check_format(idata: xr.DataTree) -> None:
@@ -41,7 +41,7 @@ def check_same_model(compiled: CompiledModel, idata: xr.DataTree) -> None:
         few = idata.isel(chain=[0], draw=slice(5), missing_dims="ignore")
         stored = few["sample_stats"].to_dataset()["lp"].values[0]
         log_density = np.add(*compiled.log_density(_points(compiled, few)))
-        if not np.isclose(log_density, stored, 1e-7, _TOLERANCE).any():
+        if not np.isclose(log_density, stored, 1e-7, TOLERANCE).any():
             raise ValueError("The result is from another model than this one: pass its model=.")
 
 

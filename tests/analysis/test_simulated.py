@@ -13,7 +13,17 @@ import pmxray as px
 from pmxray.analysis.goodness import cstat_moments
 from pmxray.inference.fitting.search import Refitter
 from tests.fits import power_law_counts, sample
-from tests.kinds import KINDS, QUIET, TRUTH, kind_model, model_of, spectrum, stack_model, with_line
+from tests.kinds import (
+    KINDS,
+    QUIET,
+    TRUTH,
+    kind_model,
+    model_of,
+    small_ccd,
+    spectrum,
+    stack_model,
+    with_line,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -168,3 +178,17 @@ def test_mistakes_are_named():
         px.bootstrap(0, model=model, **QUIET)
     with pytest.raises(ValueError, match="exposures in seconds"):
         px.forecast([0, 1e3], model=model)
+
+
+def test_goodness_sees_a_misfit_that_a_gaussian_background_could_absorb():
+    rng, arrays, ccd = np.random.default_rng(0), px.Spectrum.from_arrays, small_ccd()
+    errors = np.where(np.arange(64) > 30, 300.0, 1.0)
+    off = arrays(
+        rng.normal(2000 + 2 * errors * (np.arange(64) > 30) * (-1) ** np.arange(64), errors),
+        ccd,
+        2e3,
+        errors=errors,
+    )
+    on = spectrum(background=1.0).channel_counts
+    model = model_of(arrays(on, ccd, 2e3, background=off).notice(0.5, 12))
+    assert px.goodness(n=200, model=model, **QUIET).p_value < 0.01

@@ -135,7 +135,10 @@ def test_elements_have_the_names_that_tables_give_them():
             (low[1], high[1]), abs=1e-4
         )
         rise = px.profile_grid({"gamma[b]": [low[1], high[1]]}, **QUIET)
-        table = px.draws_table(px.sample(25, **QUIET))
+        table = px.draws_table(idata := px.sample(25, **QUIET))
+    assert px.upper_limit("norm[b]", idata).item() == pytest.approx(
+        np.quantile(table["norm[b]"], 0.9)
+    )
     np.testing.assert_allclose(rise, 1, atol=0.01)
     assert names == ["gamma[a]", "gamma[b]", "norm[a]", "norm[b]"] == table.colnames[2:6]
 

@@ -226,6 +226,7 @@ def test_rows_are_matched_by_name():
         ([1, 2, 3], {"XID": [3.0, 1.0, 2.0], "z": [3, 1, 2]}),
         ([501, 502, 503], {"obs": ["0503", "0501", "0502", "0600"], "z": [3, 1, 2, 9]}),
         ([101, 102, 103], {"counts": [40, 101, 7], "z": [1, 2, 3]}),
+        ([1, 2, 3], {"z_source": [0.5, 1.0, 0.7], "z": [1, 2, 3]}),
         ([0, 1, 2], {"flag": [0, 0, 1], "z": [1, 2, 3]}),
         (list("abc"), Table({"at": SkyCoord([1, 2, 3], [0, 0, 0], unit="deg"), "z": [1, 2, 3]})),
     ],
@@ -237,6 +238,8 @@ def test_numbered_sources_get_their_own_rows(names, table):
 def test_a_column_that_may_hold_the_names_by_chance_is_not_trusted():
     with pytest.raises(ValueError, match="unclear whether the catalogue's column nobs"):
         match_rows({"nobs": [3, 1, 2], "z": [0.1, 0.2, 0.3]}, [1, 2, 3])
+    with pytest.raises(ValueError, match="unclear whether the catalogue's column index"):
+        match_rows(pd.DataFrame({"z": [0.9, 0.1, 0.5]}).sort_values("z"), [0, 1, 2])
 
 
 def test_odd_names_and_columns_survive_and_failures_do_not_hinder_a_cut(tmp_path):

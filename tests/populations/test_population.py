@@ -153,6 +153,18 @@ def test_selection_in_a_joint_fit(centred, offset):
     assert np.isfinite(compiled.tempered_gradient(points, np.ones(3))[1]).all()
 
 
+def test_selection_on_a_non_centred_log_normal_has_a_gradient():
+    with pm.Model(coords={"source": range(5)}) as model:
+        log_norm = pm.Normal("mu", -11, 0.5) + pm.HalfNormal("sigma", 0.5) * pm.Normal(
+            "z", dims="source"
+        )
+        norm = pm.Deterministic("norm", pm.math.exp(log_norm), dims="source")
+        px.Selection("found", norm, lambda x: ndtr((np.log(x) + 11) / 0.3))
+    compiled, point = CompiledModel(model), np.array([[-11.2, np.log(0.4), 0, 0, 0, 0, 0]])
+    assert compiled.log_density(point)[1] == pytest.approx(-5 * np.log(ndtr(-0.2 / 0.5)), abs=0.005)
+    assert np.isfinite(compiled.tempered_gradient(point, np.ones(1))[1]).all()
+
+
 def surveyed(slope, blur, **options):
     """A joint fit whose flux limit depends on two more variables, under wide hyperpriors."""
     with pm.Model(coords={"source": range(N)}) as model:

@@ -177,6 +177,15 @@ def test_a_shared_background_gives_single_spectra_the_likelihood_of_the_stack():
     narrow = px.SharedBackground.learn(x.notice(1, 5) for x in singles.values())
     with pytest.raises(ValueError, match="channels that the background was not learnt on"):
         log_likelihood(px.powerlaw(2, 1e-6), singles[0], background=narrow)
+    with pytest.raises(ValueError, match="from another detector"):
+        shared.expected(
+            px.simulate(px.powerlaw(2, 1), px.demo_response("nustar", 24), 1, background=1)
+        )
+    with pytest.warns(UserWarning, match="too few counts"):
+        assert (
+            px.SharedBackground.learn({i: singles[i] for i in range(3)}).expected(singles[0])
+            is None
+        )
 
 
 @pytest.mark.filterwarnings("ignore::pmxray.ConvergenceWarning")

@@ -114,7 +114,9 @@ def _importance_loo(values: np.ndarray, labels: pd.Index, efficiency: float) -> 
 
     elpd, k = -log_mean_exp(-values), np.zeros(len(labels))
     log_weights = (elpd - np.log(len(values)) - values).T[:, None]
-    moves = spread[chosen] > 1e-6  # or there is no tail to fit
+    # Weights that hardly differ have no tail, whatever k is fitted to them.
+    is_tame = (result.pareto_k.values <= result.good_k) & (spread[chosen] > 1e-6)
+    moves = is_tame | (spread[chosen] > 1)
     for whole, part in (
         (elpd, result.elpd_i),
         (k, result.pareto_k),

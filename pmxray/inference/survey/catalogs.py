@@ -25,13 +25,18 @@ def match_rows(catalog: Any, names: Sequence[Hashable]) -> list[dict[str, Any]]:
         if missing := [name for name in names if name not in catalog]:
             raise ValueError(f"The catalogue has no row for {missing[0]!r}.")
         return [_row(catalog[name], catalog[name].keys()) for name in names]
+    is_numbered = False
     if isinstance(catalog, pd.DataFrame):
+        index = catalog.index
+        is_numbered = index.name is None and index.dtype.kind == "i" and "index" not in catalog
         # A frame's own row numbers name nothing.
-        numbered = catalog.index.name is None and catalog.index.equals(pd.RangeIndex(len(catalog)))
-        frame = catalog.reset_index(drop=numbered)
+        frame = catalog.reset_index(
+            drop=index.name is None and index.equals(pd.RangeIndex(len(index)))
+        )
         catalog = {str(k): [np.nan if y is pd.NA else y for y in x] for k, x in frame.items()}
     table = catalog if isinstance(catalog, Table) else Table(catalog)
-    return [_row(table[i], table.colnames) for i in _positions(table, names)]
+    keys = [key for key in table.colnames if not (is_numbered and key == "index")]
+    return [_row(table[i], keys) for i in _positions(table, names)]
 
 
 def _row(row: Any, keys: Any) -> dict[str, Any]:
@@ -64,9 +69,10 @@ def _positions(table: "Table", names: Sequence[Hashable]) -> Sequence[int]:
 
     keys = [key for key in matches if key.lower() in _NAME_COLUMNS]
     if not any(found[key] for key in keys):
-        # Unlike text, numbers turn up by chance: in any column, and in the index of a cut frame.
-        keys += [k for k in matches if found[k] and (_LIKE_A_NAME.search(k) or not numbers)]
-        keys += [k for k in complete if k == "index" or max(numbers, default=0) > len(table)]
+        keys += [key for key in matches if found[key] and not numbers]
+        # Unlike text, numbers turn up by chance: in any column, and in the index of a sorted frame.
+        keys += [k for k in matches if _LIKE_A_NAME.search(k) and found[k] > len(names) / 2]
+        keys += [k for k in complete if max(numbers, default=0) > len(table) - (k == "index")]
     if not keys and len(table) == len(names):
         if unclear := [key for key in complete if matches[key] != sorted(matches[key])]:
             raise ValueError(

@@ -16,6 +16,7 @@ from ..compiled import CompiledModel, is_folded
 from ..diagnostics import chain_problems
 from ..integration import Posterior, integrate
 from ..moves import Particles
+from ..provenance import TOLERANCE
 from ..sampling import summarise
 
 # A source's result. Keys are "group/variable", and arrays hold numbers or text only.
@@ -119,7 +120,7 @@ def _same_density(new: np.ndarray, old: np.ndarray) -> bool:
     """Whether logarithms differ by too little to matter, as between machines and releases."""
     total = old.sum(axis=0)
     far_below = np.nan_to_num(total.max() - total - 20, posinf=0).clip(0)
-    return np.allclose(new, old, 1e-10, 1e-4 + 0.01 * far_below)
+    return np.allclose(new, old, 1e-10, TOLERANCE + 0.01 * far_below)
 
 
 def _same_values(new: Record, old: Record) -> bool:
@@ -162,7 +163,9 @@ def _background_bias(model: pm.Model) -> float:
     on = background = off = 0.0
     for x in observed_spectra(model).values():
         tag = x.variable.tag
-        if isinstance(x.kind, OnOffCounts) and isinstance(tag.background, str):
+        if isinstance(x.kind, OnOffCounts) and (
+            isinstance(tag.background, str) or tag.background.expected(tag.spectrum) is None
+        ):
             counts = tag.spectrum.background.counts
             on, off = on + tag.spectrum.counts.sum(), off + counts.sum()
             background += (tag.spectrum.background_scale * counts).sum()

@@ -6,7 +6,7 @@ varies from source to source.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ...data import Spectrum
+from ...data.base import warn
 from ...data.stacking import Stack
 from ..backgrounds import off_spectrum
 from ..pooling import Smooth
@@ -31,6 +32,7 @@ class SharedBackground:
     beat it. Make one with `learn`.
     """
 
+    energies: np.ndarray  # of the detector's channels
     rates: np.ndarray  # off counts in each channel, for a unit of BACKSCAL × AREASCAL × exposure
     worth: float  # the gamma distribution's shape: as many off counts would tell the level as well
     bands: np.ndarray  # the first channel of each band in which shapes are compared
@@ -40,13 +42,25 @@ class SharedBackground:
     @classmethod
     def learn(cls, spectra: Iterable[Spectrum]) -> "SharedBackground":
         """Learn from the channels in use of one detector's spectra, which are read one by one."""
-        rows = [_off_channels(spec) for spec in spectra]
-        if len(rows) < 2 or len({x.shape for x in rows}) > 1:
-            raise ValueError("A shared background needs several spectra with the same channels.")
+        shared = cls._fitted(spectra.values() if isinstance(spectra, Mapping) else spectra)
+        if shared.scatter == np.inf:
+            warn("The off spectra differ too much, or have too few counts, to share a background.")
+        return shared
+
+    @classmethod
+    def _fitted(cls, spectra: Iterable[Spectrum]) -> "SharedBackground":
+        rows, energies = [], None
+        for spec in spectra:
+            if not isinstance(spec, Spectrum):
+                raise TypeError(f"Expected spectra, such as map(px.read_pha, paths); got {spec!r}.")
+            energies = spec.require_response().e_min if energies is None else energies
+            rows.append(_off_channels(spec, energies))
+        if energies is None or len(rows) < 2:
+            raise ValueError(f"A shared background needs several spectra; got {len(rows)}.")
         off, collecting = np.swapaxes(rows, 0, 1)
         totals, summed = off.sum(axis=1), off.sum(axis=0)
         if totals.sum() < 20 * _BANDS:
-            return cls(1.0 * collecting.any(axis=0), 0, np.zeros(1, int), 0, np.inf)
+            return cls(energies, 1.0 * collecting.any(axis=0), 0, np.zeros(1, int), 0, np.inf)
         # Sources may use different channels, so the levels and the shape are found in turn.
         levels = np.ones(len(off))
         for _ in range(10):
@@ -65,12 +79,14 @@ class SharedBackground:
         # A scatter ρ adds ρ (B − 1) to χ² for each degree of freedom.
         excess = (pearson - freedom)[typical].sum() + np.sqrt(2 * freedom.sum())
         scatter = excess / max((freedom * (totals - 1))[typical].sum(), 1)
-        return cls(rates, worth, bands, rarest, scatter if typical.mean() >= 0.5 else np.inf)
+        return cls(
+            energies, rates, worth, bands, rarest, scatter if typical.mean() >= 0.5 else np.inf
+        )
 
     def expected(self, spec: Spectrum) -> np.ndarray | None:
         """The off counts that each bin would typically have; None if the source takes no part."""
-        off, collecting = _off_channels(spec)
-        if len(off) != len(self.rates) or not self.rates[collecting > 0].all():
+        off, collecting = _off_channels(spec, self.energies)
+        if not self.rates[collecting > 0].all():
             raise ValueError(f"{spec.name} uses channels that the background was not learnt on.")
         expected = collecting * self.rates
         # Choosing by a few counts of a source's own would favour those that fluctuated low.
@@ -80,9 +96,11 @@ class SharedBackground:
         return None
 
 
-def _off_channels(spec: Spectrum) -> np.ndarray:
+def _off_channels(spec: Spectrum, energies: np.ndarray) -> np.ndarray:
     """Off counts, and BACKSCAL × AREASCAL × exposure; both zero in channels that are not in use."""
-    off = off_spectrum(spec)
+    off, own = off_spectrum(spec), spec.require_response().e_min
+    if own.shape != energies.shape or not np.allclose(own, energies, rtol=1e-3):
+        raise ValueError(f"{spec.name} is from another detector than the shared background.")
     return np.array([off.channel_counts, off.collecting]) * (spec.selected & spec.usable)
 
 
@@ -118,7 +136,7 @@ def share_background(spec: Spectrum | Stack, given: SharedBackground | int) -> S
         if isinstance(given, SharedBackground):
             common = given
         elif len(members) >= given:
-            common = SharedBackground.learn(spectra[i] for i in members)
+            common = SharedBackground._fitted(spectra[i] for i in members)
         else:
             continue
         for i in members:

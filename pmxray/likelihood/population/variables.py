@@ -157,6 +157,9 @@ def prior_density(
     central = np.clip(values, *np.quantile(values, [0.002, 0.998], axis=(1, 2), keepdims=True))
     bounds = np.array([support(x)[:1] for x in variables])
     bounds = np.where(np.isnan(bounds), [-np.inf, np.inf], bounds)
+    for box, variable, x in zip(bounds, variables, values, strict=True):
+        if variable not in model.free_RVs:  # an expression has no CDF beyond what it can reach
+            box[:] = x.min(), x.max()
     density = Density(dist or variables, np.median(values, axis=(1, 2)), n, model)
     return density, _cells(central, bounds, density, {1: 1536, 2: 96})
 
