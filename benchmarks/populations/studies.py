@@ -14,6 +14,7 @@ from scipy import stats
 
 import pmxray as px
 from pmxray.components.interpreter import evaluated
+from pmxray.inference.workers import run_tasks
 
 QUIET = {"random_seed": 0, "progressbar": False}
 RNG = np.random.default_rng(0)
@@ -90,16 +91,19 @@ def coverage(samples=200, n=100):
 
 
 def joint_coverage(samples=100, n=100):
-    covered = []
-    for seed in range(int(samples)):
+    def simulated():
         source = px.powerlaw(RNG.normal(*sky.INDEX, n), 10 ** RNG.normal(-5.1, 0.3, n))
-        sources = px.stack(observed(source, 10, 0.2))
+        return observed(source, 10, 0.2)
+
+    def fit(spectra):
+        sources = px.stack(spectra)
         with pm.Model(coords=sources.coords):
             gamma = pm.Normal("gamma", *sky.hyperpriors("gamma", 2), dims="source")
             log_norm = pm.Normal("log_norm", *sky.hyperpriors("log_norm", -5), dims="source")
             px.Counts("ccd", px.powerlaw(gamma, 10**log_norm), sources)
-            idata = px.sample(500, chains=2, cores=1, random_seed=seed, progressbar=False)
-        covered.append(covers(idata))
+            return covers(px.sample(500, chains=1, cores=1, **QUIET))
+
+    covered = [x for _, x in run_tasks(fit, (simulated() for _ in range(int(samples))))]
     print("68% intervals of mean and spread cover", np.mean(covered, axis=0).round(3))
 
 

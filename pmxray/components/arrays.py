@@ -66,7 +66,6 @@ minimum = _either("minimum")
 sin = _either("sin")
 sinh = _either("sinh")
 sqrt = _either("sqrt")
-tanh = _either("tanh")
 where = _either("where")
 
 
