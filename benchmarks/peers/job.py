@@ -20,6 +20,9 @@ if JOB["wide"]:
         "line_norm": (1e-8, 1, True),
     }
 
+# In each of two NUTS chains: about enough for 1000 effective ones.
+DRAWS = 4000 if JOB["wide"] else 2000
+
 
 def timed(function):
     start = time.perf_counter()

@@ -122,7 +122,9 @@ def compare(case, folder, options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["3c273", "pn", "3c273-wide", "pn-wide"])
+    parser.add_argument(
+        "cases", nargs="*", default=[*SPECTRA, "3c273-wide", "cdfs-wide", "pn-wide"]
+    )
     for peer in ("bxa", "elisa", "jaxspec"):
         parser.add_argument(f"--{peer}", metavar="PYTHON")
     parser.add_argument("--limit", type=float, default=600, help="seconds allowed for each fit")

@@ -5,7 +5,7 @@ os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 import elisa
 import numpy as np
 from elisa.models import Blackbody, Gauss, PowerLaw, TBAbs
-from job import JOB, PRIORS, answer, timed
+from job import DRAWS, JOB, PRIORS, answer, timed
 
 data = elisa.Data(JOB["outer_band"], JOB["pha"], respfile=JOB["rmf"], ancrfile=JOB["arf"])
 
@@ -20,7 +20,7 @@ def fit():
         emission += Blackbody(kT=p["kT"], K=p["bb_norm"])
         emission += Gauss(El=p["energy"], sigma=p["sigma"], K=p["line_norm"])
     model = TBAbs(nH=p["nh"], abund="wilm") * emission
-    return elisa.BayesFit(data, model, stat="cstat").nuts(1000, 2000, chains=2, progress=False)
+    return elisa.BayesFit(data, model, stat="cstat").nuts(1000, DRAWS, chains=2, progress=False)
 
 
 result, seconds = timed(fit)

@@ -8,7 +8,7 @@ from jaxspec.data import ObsConfiguration
 from jaxspec.fit import MCMCFitter
 from jaxspec.model.additive import Blackbody, Gauss, Powerlaw
 from jaxspec.model.multiplicative import Tbabs
-from job import JOB, PRIORS, answer, timed
+from job import DRAWS, JOB, PRIORS, answer, timed
 from numpyro import distributions
 
 NAMES = {
@@ -35,7 +35,7 @@ def fit():
     }
     return MCMCFitter(model, prior, data).fit(
         num_chains=2,
-        num_samples=2000,
+        num_samples=DRAWS,
         kernel_kwargs={"dense_mass": True},
         mcmc_kwargs={"progress_bar": False},
     )
