@@ -150,6 +150,7 @@ def calls(instrument, sources, folder):
         "table": counts_of(lambda: px.table(folder / "a.fits")(pm.Uniform("gamma", 1, 3), 0, 1)),
         "xspec": lambda: px.xspec("compst")(5, 10, 1)(response.edges),
         "spline_background": lambda: model_of(spec, background=spline),
+        "SharedBackground.learn": lambda: px.SharedBackground.learn(faint),
         "BackgroundBasis.learn": lambda: px.BackgroundBasis.learn(faint),
         "sample": lambda: px.sample(model=model, **QUIET),
         "evidence": lambda: px.evidence(unmarked, **given, **QUIET),
