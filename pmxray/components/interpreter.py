@@ -7,6 +7,7 @@ do not, and there is nothing to compile.
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial, reduce
 from operator import itemgetter
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytensor.scalar as ps
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, Variable, ancestors
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -25,6 +27,8 @@ from pytensor.tensor.utils import import_func_from_string
 
 from . import simd
 from .kernel import KernelOp
+
+_ONE_THREAD = RLock()
 
 # Scalar ops that name no NumPy function, and would otherwise run one element at a time.
 _ARRAY_FORMS: dict[type, Callable[..., Any]] = {
@@ -132,7 +136,7 @@ def _function(node: Apply) -> Callable[..., Any]:
         if (look_up := _look_up(node)) is not None:
             return look_up
         node.op.prepare_node(node, None, None, "py")  # or it would compile C for the loop
-    return partial(_perform, node)
+    return partial(_perform_alone if isinstance(op, Blockwise | HasInnerGraph) else _perform, node)
 
 
 def _substitute(is_lower: bool, matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -178,3 +182,9 @@ def _perform(node: Apply, *values: Any) -> Any:
     cells: list[list[Any]] = [[None] for _ in node.outputs]
     node.op.perform(node, list(values), cells)
     return cells[0][0] if len(cells) == 1 else [cell[0] for cell in cells]
+
+
+def _perform_alone(node: Apply, *values: Any) -> Any:
+    """For ops that keep their working arrays between calls, which threads would mix up."""
+    with _ONE_THREAD:
+        return _perform(node, *values)

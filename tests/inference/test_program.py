@@ -1,8 +1,11 @@
+import time
+
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor import wrap_py
 
 import pmxray as px
 from pmxray.inference import program
@@ -36,6 +39,25 @@ def test_batches_match_pytensor_point_by_point(graph, monkeypatch):
     found = program.batched([x], outputs, derive=program.with_gradient)(points)
     for ours, theirs in zip(found, zip(*map(plain, points), strict=True), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-12, atol=1e-14)
+
+
+def test_threads_do_not_mix_the_rows_of_an_op_that_loops(monkeypatch):
+    @wrap_py(itypes=[pt.dvector], otypes=[pt.dvector])
+    def doubled(x):
+        inside.append(1)
+        time.sleep(0.001)
+        overlaps.append(len(inside) > 1)
+        inside.pop()
+        return 2 * x
+
+    inside, overlaps = [], []
+    doubled.gufunc_signature = "(n)->(n)"
+    monkeypatch.setattr(program, "_CHUNK_ELEMENTS", 16)
+    x, points = pt.dvector(), np.arange(160.0).reshape(40, 4)
+    np.testing.assert_array_equal(
+        program.batched([x], [doubled(x)], cores=4)(points)[0], 2 * points
+    )
+    assert not any(overlaps)
 
 
 def template(specs, redshift):
