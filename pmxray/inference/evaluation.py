@@ -25,6 +25,12 @@ def stacked_draws(idata: xr.DataTree | Mapping, names: Iterable[str]) -> dict[st
     return {name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()}
 
 
+def free_variables(tensors: Sequence[Any], model: pm.Model) -> list[Any]:
+    """The free variables that the tensors read directly, in the model's order."""
+    used = set(ancestors(tensors, blockers=model.free_RVs))
+    return [x for x in model.free_RVs if x in used]
+
+
 def element_names(name: str, labels: Sequence[Iterable]) -> list[str]:
     """A name for each element of a variable, such as ``norm[pn]``, from its axes' labels."""
     return [f"{name}[{', '.join(map(str, x))}]" if x else name for x in product(*labels)]

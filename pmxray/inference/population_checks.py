@@ -10,8 +10,8 @@ import xarray as xr
 
 from ..components.interpreter import evaluated
 from ..likelihood.population.variables import FEWEST_DRAWS, Terms, populations
-from .evaluation import stacked_draws
-from .populations import describe, free_variables, over_draws, source_weights
+from .evaluation import free_variables, stacked_draws
+from .populations import describe, over_draws, source_weights
 
 _NOISE_DRAWS = 12
 _MOST_SHIFT = 0.4  # σ

@@ -7,20 +7,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph import ancestors
 
 from ..likelihood.population.cells import Cells
 from ..likelihood.population.density import Density
 from ..likelihood.population.variables import Terms, populations, prior_density
-from .evaluation import stacked_draws
+from .evaluation import free_variables, stacked_draws
 from .program import batched
 
 _MOST_DRAWS = 200
-
-
-def free_variables(tensors: Sequence[Any], model: pm.Model) -> list[Any]:
-    used = set(ancestors(tensors, blockers=model.free_RVs))
-    return [x for x in model.free_RVs if x in used]
 
 
 def over_draws(

@@ -48,10 +48,10 @@ def compare(
         )
     if not all(isinstance(x, tuple | list) and isinstance(x[0], pm.Model) for x in fits.values()):
         raise TypeError("compare takes {name: (model, result)}.")
-    data = {name: sorted(fingerprints(model).values()) for name, (model, _) in fits.items()}
+    prints = {name: fingerprints(model) for name, (model, _) in fits.items()}
     first, *others = fits
     for name in others:
-        if data[name] != data[first]:
+        if sorted(prints[name].values()) != sorted(prints[first].values()):
             raise ValueError(
                 f"{first!r} and {name!r} cannot be compared: they differ in their data, its "
                 "selection or grouping, or the treatment of the background."
@@ -60,7 +60,7 @@ def compare(
     rng, rows, elpd = np.random.default_rng(random_seed), {}, {}
     with progress(progressbar) as report:
         for name, (model, idata) in fits.items():
-            rows[name], elpd[name] = _criteria(model, idata, rng, report)
+            rows[name], elpd[name] = _criteria(model, idata, prints[name], rng, report)
     table = pd.DataFrame.from_dict(rows, orient="index")
     table.insert(2, "log_bayes_factor", table.log_z - table.log_z.max())
     table.insert(3, "probability", softmax(table.log_z + np.log(list(odds.values()))))
@@ -71,7 +71,11 @@ def compare(
 
 
 def _criteria(
-    model: pm.Model, idata: xr.DataTree, rng: np.random.Generator, report: Report
+    model: pm.Model,
+    idata: xr.DataTree,
+    prints: dict[str, tuple],
+    rng: np.random.Generator,
+    report: Report,
 ) -> tuple[dict[str, float], np.ndarray]:
     """A model's row, and its elpd for each bin in an order that all the models share."""
     compiled = CompiledModel(model)
@@ -85,7 +89,7 @@ def _criteria(
     (at_draws,) = compiled.function([compiled.log_likelihood])(points)
     highest = max(float(best_fit(model=model, **quiet)["log_likelihood"]), at_draws.max())
 
-    prints, labels = fingerprints(model), loo.elpd_i["bin"].values
+    labels = loo.elpd_i["bin"].values
     place = {name: i for i, name in enumerate(sorted(prints, key=prints.__getitem__))}
     order = np.argsort([place[label.rpartition("[")[0]] for label in labels], kind="stable")
     return {

@@ -55,17 +55,18 @@ def _spelled(values: Iterable, as_numbers: bool) -> list[str]:
 def _positions(table: "Table", names: Sequence[Hashable]) -> Sequence[int]:
     """The sources' rows: by the column that holds their names, or else in order."""
     are_numbers = all(isinstance(x, Real) for x in names)
+    wanted = {as_numbers: _spelled(names, as_numbers) for as_numbers in (False, True)}
     matches: dict[str, list[list[int]]] = {}
     for key, column in table.columns.items():
         if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "SUOiuf":
             rows, as_numbers = defaultdict(list), are_numbers or column.dtype.kind in "iuf"
             for i, label in enumerate(_spelled(np.asarray(column).astype(str), as_numbers)):
                 rows[label].append(i)
-            matches[key] = [rows[x] for x in _spelled(names, as_numbers)]
+            matches[key] = [rows[x] for x in wanted[as_numbers]]
     found = {key: sum(map(bool, rows)) for key, rows in matches.items()}
 
     complete = [key for key, rows in matches.items() if all(len(x) == 1 for x in rows)]
-    numbers = [int(x) for x in _spelled(names, True) if x.isdecimal()]
+    numbers = [int(x) for x in wanted[True] if x.isdecimal()]
 
     keys = [key for key in matches if key.lower() in _NAME_COLUMNS]
     if not any(found[key] for key in keys):

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
-from pytensor.graph import ancestors
 
 from ...data import read_pha
 from ...likelihood.counts import observed_spectra
 from ...likelihood.distributions import OnOffCounts
 from ..compiled import CompiledModel, is_folded
 from ..diagnostics import chain_problems
+from ..evaluation import free_variables
 from ..integration import Posterior, integrate
 from ..moves import Particles
 from ..provenance import TOLERANCE
@@ -108,7 +108,7 @@ def _log_priors(model: pm.Model) -> dict[Any, Any]:
     tied = set()
     for potential in model.potentials:
         if not is_folded(potential):
-            used = [x for x in ancestors([potential], model.free_RVs) if x in terms]
+            used = free_variables([potential], model)
             if len(used) == 1 and not used[0].ndim:
                 terms[used[0]] += potential.sum()
             else:
